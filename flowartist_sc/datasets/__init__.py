@@ -1,0 +1,5 @@
+"""Data whose true flow is known."""
+
+from ._shapes import branch, circle, double_helix, spiral, swiss_roll
+
+__all__ = ["branch", "circle", "double_helix", "spiral", "swiss_roll"]
