@@ -1,9 +1,12 @@
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pytest
+import rdata
 
 from flowartist_sc import datasets
 
@@ -90,3 +93,47 @@ def test_bad_arguments_are_named(name, value, error):
 def test_importing_loads_no_heavy_library():
     code = "import sys, flowartist_sc.datasets; print(*{'torch', 'scanpy', 'scvelo', 'matplotlib'} & set(sys.modules))"
     assert not subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+
+
+@pytest.fixture
+def run_script(monkeypatch):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(Path(__file__).parents[1] / "data_scripts" / name), run_name="__main__")
+
+    return run
+
+
+def test_script_writes_every_set(run_script, tmp_path):
+    run_script("make_datasets.py", tmp_path / "new", "--n-obs", 40, "--n-vars", 5, "--noise", 0, "--seed", 2)
+    assert len(list(tmp_path.glob("new/*.h5ad"))) == 8
+    expected = {
+        "spiral": datasets.spiral(40, noise=0, random_state=2),
+        "velosim_cycle": datasets.velosim("cycle", n_obs=40, n_vars=5, random_state=2),
+    }
+    for name, adata in expected.items():
+        np.testing.assert_array_equal(ad.read_h5ad(tmp_path / "new" / f"{name}.h5ad").X, adata.X)
+
+
+def test_script_converts_velosim_output(run_script, tmp_path, capsys):
+    counts = np.arange(6.0).reshape(2, 3)
+    rdata.write_rds(tmp_path / "run.rds", {"counts_s": counts, "counts_u": counts, "cell_time": np.arange(3.0)})
+    run_script("convert_velosim.py", tmp_path / "run.rds", tmp_path / "run.h5ad")
+    np.testing.assert_array_equal(ad.read_h5ad(tmp_path / "run.h5ad").X, counts.T)
+    with pytest.raises(SystemExit):
+        run_script("convert_velosim.py", tmp_path / "absent", tmp_path / "run.h5ad")
+    assert "No such file or folder" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("default")  # also undoes the filters that importing scVelo installs
+@pytest.mark.parametrize("downloaded", [False, True])
+def test_script_estimates_velocities_that_follow_the_true_ones(downloaded, run_script, tmp_path, monkeypatch):
+    counts = datasets.velosim("tree", n_obs=300, n_vars=100, capture_rate=1)
+    counts.write_h5ad(tmp_path / "counts.h5ad")
+    monkeypatch.setattr("scvelo.datasets.pancreas", lambda path: counts if downloaded else None)
+    source = [] if downloaded else ["--source", tmp_path / "counts.h5ad"]
+    run_script("prepare_pancreas.py", tmp_path / "out.h5ad", "--n-top-genes", 60, *source)
+    adata = ad.read_h5ad(tmp_path / "out.h5ad")
+    assert adata.layers["Ms"].shape == (300, 60)
+    smoothed_truth = (adata.obsp["connectivities"] > 0) @ adata.layers["true_velocity"]
+    assert np.mean(np.sign(adata.layers["velocity"]) == np.sign(smoothed_truth)) > 0.6
