@@ -1,0 +1,1 @@
+"""The only code that knows layer names, other tools' habits and the stored format."""

@@ -1,0 +1,96 @@
+"""Where results are stored, and how a user's keys are looked up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+NAME = "flowartist"
+VELOCITY = "velocity"
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The keys of one result: its `record` in `uns`, its `layout` in `obsm`, and the `vkey` that names its arrows."""
+
+    record: str
+    layout: str
+    vkey: str
+
+    @property
+    def basis(self) -> str:
+        """The layout's name in plots."""
+        return self.layout.removeprefix("X_")
+
+    @property
+    def arrows(self) -> str:
+        """The arrows in `obsm`, where scVelo looks for them."""
+        return f"{self.vkey}_{self.basis}"
+
+    def of(self, item: str) -> str:
+        """Name one of "cells", "transitions", "confidence", "speed", "novelty" and "outlier"."""
+        return f"{self.record.removeprefix('X_')}_{item}"
+
+
+def map_keys(key_added: str | None, vkey: str) -> Keys:
+    """Keys of a learned map; like scanpy, take `key_added` verbatim."""
+    if key_added is not None and (not isinstance(key_added, str) or not key_added or "/" in key_added):
+        msg = f"`key_added` must be a name without '/', which files cannot store, not {key_added!r}."
+        raise ValueError(msg)
+    return Keys(key_added or NAME, key_added or f"X_{NAME}", vkey)
+
+
+def field_keys(layout: str, vkey: str) -> Keys:
+    """Keys of a field on a given layout."""
+    basis = layout.removeprefix("X_")
+    return Keys(f"{NAME}_{basis}" if vkey == VELOCITY else f"{NAME}_{vkey}_{basis}", layout, vkey)
+
+
+def names(slot: Mapping[Any, Any]) -> list[str]:
+    """List the keys of a slot; anndata 0.13 lists X among the layers, under None."""
+    return [key for key in slot if key is not None]
+
+
+def layout_key(adata: AnnData, basis: str) -> str:
+    """Find a basis in `obsm`, with or without its leading "X_"."""
+    for key in (basis, f"X_{basis}", str(basis).removeprefix("X_")):
+        if key in adata.obsm:
+            return key
+    remedy = "Run `tl.flowartist` first" if NAME in str(basis) else "Compute it first"
+    msg = f"No basis {basis!r} in `obsm` (found {names(adata.obsm)}). {remedy}, or pass another `basis`."
+    raise KeyError(msg)
+
+
+def read_layout(adata: AnnData, key: str) -> NDArray:
+    """Read coordinates or arrows from `obsm` as finite float64."""
+    values = np.array(adata.obsm[key], dtype=np.float64)
+    if values.ndim != 2 or values.shape[1] < 2:
+        msg = f"`obsm[{key!r}]` has shape {values.shape}, but a layout needs at least two columns."
+        raise ValueError(msg)
+    if (bad := ~np.isfinite(values).all(axis=1)).any():
+        first = adata.obs_names[bad.argmax()]
+        msg = f"`obsm[{key!r}]` is NaN or infinite in {bad.sum()} cells, first {first!r}. Remove those cells."
+        raise ValueError(msg)
+    return values
+
+
+def read_column(frame: Any, key: str, slot: str) -> pd.Series:
+    """Read a column of `obs` or `var`, also where that is not a pandas frame, as after `read_lazy`."""
+    if key not in frame.columns:
+        msg = f"No column {key!r} in `{slot}` (found {list(frame.columns)})."
+        raise KeyError(msg)
+    return frame[key] if isinstance(frame, pd.DataFrame) else frame[[key]].to_memory()[key]
+
+
+def read_groups(adata: AnnData, key: str) -> pd.Categorical:
+    """Read a column of `obs` as the groups that occur in it."""
+    column = read_column(adata.obs, key, "obs")
+    groups = pd.Categorical(column).remove_unused_categories()
+    if not len(groups.categories) or (column.dtype.kind == "f" and (groups.categories % 1 != 0).any()):
+        msg = f"`obs[{key!r}]` does not hold groups. Give a column of labels, such as clusters."
+        raise ValueError(msg)
+    return groups

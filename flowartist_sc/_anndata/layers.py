@@ -1,0 +1,117 @@
+"""Which layers hold positions, velocities and counts, by the habits of the tools that write them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from .keys import VELOCITY, names, read_column
+
+SMOOTHED = ("Ms", "M_s")
+POSITIONS_OF = {"velocity_S": "M_s", "velocity_T": "M_t", "velocity_U": "M_u", "velocity_N": "M_n", "velocity_u": "Mu"}
+UNSMOOTHED_OF = {"M_s": ("X_spliced", "spliced"), "M_t": ("X_total", "total"), "Ms": ("spliced", "mature")}
+SPLICING = {"Mu", "M_u", "M_n", "unspliced", "nascent"}
+DYNAMO_VELOCITIES = ("velocity_S", "velocity_T")
+DYNAMO_FLAGS = ("use_for_transition", "use_for_dynamics")
+
+
+@dataclass(frozen=True)
+class Place:
+    """A matrix in an AnnData: `X`, or a `key` of "layers" or "obsm"."""
+
+    slot: str
+    key: str = "X"
+
+    def __str__(self) -> str:
+        return "`X`" if self.slot == "X" else f"`{self.slot}[{self.key!r}]`"
+
+    def read(self, adata: AnnData) -> Any:
+        """Return the matrix as it is stored, without loading or copying it."""
+        matrix = adata.X if self.slot == "X" else getattr(adata, self.slot)[self.key]
+        matrix = matrix.to_memory() if hasattr(matrix, "index_dim") else matrix  # a frame from `read_lazy`
+        if isinstance(matrix, pd.DataFrame):
+            numeric = all(pd.api.types.is_numeric_dtype(dtype) for dtype in matrix.dtypes)
+            matrix = matrix.to_numpy(np.float64, na_value=np.nan) if numeric else matrix.to_numpy()
+        if matrix.dtype.kind not in "fiub" or len(matrix.shape) != 2 or not matrix.shape[1]:
+            msg = f"{self} must be a table of numbers, but has type {matrix.dtype} and shape {matrix.shape}."
+            raise ValueError(msg)
+        return matrix
+
+
+def find(adata: AnnData, *keys: str, slot: str = "layers") -> Place | None:
+    """Return the first of `keys` that the slot has; "X" stands for `X`."""
+    for key in keys:
+        if key in getattr(adata, slot):
+            return Place(slot, key)
+        if key == "X" and adata.X is not None:
+            return Place("X")
+    return None
+
+
+def inventory(adata: AnnData) -> str:
+    """Say what the object holds, for an error."""
+    return f"found layers {names(adata.layers)} and obsm {names(adata.obsm)}"
+
+
+def find_velocities(adata: AnnData, vkey: str, xkey: str | None) -> Place | None:
+    """Find the velocities; under the default `vkey`, also dynamo's. `None` means that they must be estimated."""
+    if xkey in adata.obsm and xkey not in adata.layers:
+        found = find(adata, vkey, f"{vkey}_{str(xkey).removeprefix('X_')}", slot="obsm")
+        if found is None:
+            msg = f"The positions {xkey!r} are in `obsm`, so `vkey` must name velocities there ({inventory(adata)})."
+            raise KeyError(msg)
+        return found
+    found = find(adata, vkey) or find(adata, vkey, slot="obsm")
+    if found is None and vkey != VELOCITY:
+        msg = f"No velocities {vkey!r} ({inventory(adata)}). Pass one of these as `vkey`."
+        raise KeyError(msg)
+    return found or find(adata, *DYNAMO_VELOCITIES)
+
+
+def find_positions(adata: AnnData, velocities: Place, xkey: str | None) -> Place:
+    """Find the values whose rate of change the velocities are."""
+    if xkey is not None:
+        candidates: tuple[str, ...] = (xkey,)
+    elif velocities.slot == "obsm":
+        basis = velocities.key.removeprefix(f"{VELOCITY}_")
+        candidates = (f"X_{basis}", *[basis] * (basis != velocities.key), "X")
+    else:
+        candidates = (POSITIONS_OF.get(velocities.key, "Ms"), *SMOOTHED, "spliced", "X")
+    found = find(adata, *candidates, slot=velocities.slot)
+    if found is None:
+        msg = (
+            f"No positions {list(dict.fromkeys(candidates))} to go with {velocities} ({inventory(adata)}). Pass `xkey`."
+        )
+        raise KeyError(msg)
+    if (shape := found.read(adata).shape) != (expected := velocities.read(adata).shape):
+        msg = f"{found} has shape {shape} but {velocities} has {expected}. Pass the matching positions as `xkey`."
+        raise ValueError(msg)
+    return found
+
+
+def find_unsmoothed(adata: AnnData, positions: Place) -> Place | None:
+    """Find the expression that smoothed positions were averaged from."""
+    if positions.slot != "layers" or positions.key not in UNSMOOTHED_OF:
+        return None
+    return find(adata, *UNSMOOTHED_OF[positions.key], "X")
+
+
+def flagged_genes(adata: AnnData, *columns: str) -> NDArray:
+    """Read the first of the `var` columns that exists, however its truth values were saved; with none, all genes."""
+    for column in columns:
+        if column in adata.var.columns:
+            flags = read_column(adata.var, column, "var").astype(str).str.lower().isin(["true", "1", "1.0"]).to_numpy()
+            if not flags.any():
+                msg = f"`var[{column!r}]` selects no gene. Remove the column, or choose genes with `gene_subset`."
+                raise ValueError(msg)
+            return flags
+    return np.ones(adata.n_vars, dtype=bool)
+
+
+def velocity_genes(adata: AnnData, velocities: Place) -> NDArray:
+    """Mark the genes that the estimator vouches for."""
+    dynamo = DYNAMO_FLAGS if velocities.key in POSITIONS_OF else ()
+    return flagged_genes(adata, f"{velocities.key}_genes", *dynamo)

@@ -1,0 +1,160 @@
+"""Turn what a user brings into the core's dataset."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from .._core.blocks import is_dask
+from .._core.dataset import Dataset
+from .._core.projection import BadValueError
+from .._core.runtime import Runtime
+from .._logging import warn
+from . import layers
+from .estimate import estimate_velocities
+from .keys import VELOCITY, names
+from .layers import Place
+
+MIN_CELLS = 10
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments that say what to read; `tl.flowartist` describes them."""
+
+    vkey: str = VELOCITY
+    xkey: str | None = None
+    use_rep: str | None = None
+    neighbors_key: str | None = None
+    gene_subset: str | Sequence[Any] | NDArray | None = None
+    counts: bool | None = None
+
+    @classmethod
+    def from_params(cls, params: Any) -> "Request":
+        """Repeat the request of a stored result."""
+        return cls(**{field.name: params[field.name] for field in fields(cls) if field.name in params})
+
+
+@dataclass(frozen=True)
+class Source:
+    """A `dataset`, the `places` that its matrices came from, and the names of their `genes`, unless in `obsm`."""
+
+    dataset: Dataset
+    places: dict[str, Place]
+    genes: pd.Index | None
+    estimated: bool = False
+
+    def chosen_genes(self) -> NDArray:
+        """Return the selection of genes in a form that can be stored: names, or for `obsm` a mask."""
+        chosen = self.dataset.flow_genes
+        return chosen if self.genes is None else np.asarray(self.genes[chosen], dtype=object)
+
+
+@contextmanager
+def naming_bad_values(adata: AnnData, places: dict[str, Place], genes: pd.Index | None) -> Iterator[None]:
+    """Turn the core's row and column numbers into the user's names."""
+    try:
+        yield
+    except BadValueError as error:
+        role, what, row, column = error.args
+        place = places.get(role, f"The {role} matrix")
+        by_name = genes is not None and role != "representation"
+        feature = f"gene {genes[column]!r}" if genes is not None and by_name else f"column {column}"
+        remedy = "Pass `counts=False` if these are not counts" if "negative" in what else "Mend or remove such entries"
+        msg = f"{place} holds {what}, at cell {adata.obs_names[row]!r} and {feature}. {remedy}."
+        raise ValueError(msg) from None
+
+
+def _chosen_genes(adata: AnnData, subset: Any, columns: pd.Index) -> NDArray:
+    """Read `gene_subset`: a column of `var`, a mask, or names."""
+    if isinstance(subset, str) and subset in adata.var.columns:
+        return layers.flagged_genes(adata, subset)
+    if (
+        isinstance(subset, pd.Series)
+        and subset.dtype == bool
+        and subset.index.is_unique
+        and subset.index.isin(columns).all()
+    ):
+        subset = subset.index[subset]  # by name, since it may be in another order
+    values = np.array([subset] if isinstance(subset, str) else list(subset))
+    if values.dtype == bool:
+        if len(values) != len(columns) or not values.any():
+            msg = f"`gene_subset` must mark some of {len(columns)} genes, but marks {values.sum()} of {len(values)}."
+            raise ValueError(msg)
+        return values
+    unknown = pd.Index(values).difference(columns).tolist()
+    if not (chosen := columns.isin(values)).any():
+        msg = f"`gene_subset` names no gene of this object: {unknown[:5]} are not among {columns[:5].tolist()}, ..."
+        raise KeyError(msg)
+    if unknown:
+        warn(f"{len(unknown)} names in `gene_subset` are not in `var_names` and are left out: {unknown[:5]}.")
+    return chosen
+
+
+def find_representation(adata: AnnData, use_rep: str) -> Place:
+    """Find `use_rep` in `obsm`."""
+    if place := layers.find(adata, use_rep, f"X_{use_rep}", slot="obsm"):
+        return place
+    msg = f"No representation {use_rep!r} in `obsm` (found {names(adata.obsm)}). Pass one of these as `use_rep`."
+    raise KeyError(msg)
+
+
+def _connectivities(adata: AnnData, key: str) -> sp.csr_matrix:
+    entry = adata.uns.get(key, {})
+    prefix = "" if key == "neighbors" else f"{key}_"
+    stored = entry.get("connectivities_key", f"{prefix}connectivities") if hasattr(entry, "get") else None
+    if stored not in adata.obsp:
+        graphs = [name for name, value in adata.uns.items() if hasattr(value, "get") and "connectivities_key" in value]
+        msg = f"No neighbour graph {key!r}: `uns` has the graphs {graphs}, and `obsp` has {names(adata.obsp)}."
+        raise KeyError(msg)
+    matrix = adata.obsp[stored]
+    matrix = sp.csr_matrix(matrix.compute() if is_dask(matrix) else matrix)
+    if np.count_nonzero(matrix.data > 0) <= np.count_nonzero(matrix.diagonal()):
+        msg = f"`obsp[{stored!r}]` links no cells. Compute the neighbours again, or leave out `neighbors_key`."
+        raise ValueError(msg)
+    return matrix
+
+
+def read_source(adata: AnnData, request: Request, rng: np.random.Generator, run: Runtime) -> Source:
+    """Find positions and velocities, and estimate them from counts if need be."""
+    if adata.n_obs < MIN_CELLS:
+        msg = f"A map needs at least {MIN_CELLS} cells, but there are {adata.n_obs}."
+        raise ValueError(msg)
+    if request.use_rep is not None and request.neighbors_key is not None:
+        msg = "`use_rep` and `neighbors_key` both say who is near whom. Pass only one."
+        raise ValueError(msg)
+    graph = None if request.neighbors_key is None else _connectivities(adata, request.neighbors_key)
+    places = {} if request.use_rep is None else {"representation": find_representation(adata, request.use_rep)}
+    velocities = layers.find_velocities(adata, request.vkey, request.xkey)
+
+    if velocities is None:
+        if request.xkey not in (None, *layers.SMOOTHED, "spliced"):
+            msg = f"No velocities to go with `xkey={request.xkey!r}` ({layers.inventory(adata)}). Pass `vkey` too."
+            raise KeyError(msg)
+        subset = None if request.gene_subset is None else _chosen_genes(adata, request.gene_subset, adata.var_names)
+        given = {role: place.read(adata) for role, place in places.items()}
+        with naming_bad_values(adata, places, adata.var_names):
+            estimate = estimate_velocities(adata, subset, given.get("representation"), graph, places, rng, run)
+        dataset = Dataset(estimate.matrices | given, estimate.flow_genes, graph, True, request.counts)
+        return Source(dataset, places, adata.var_names[estimate.genes], estimated=True)
+
+    positions = layers.find_positions(adata, velocities, request.xkey)
+    places |= {"positions": positions, "velocities": velocities}
+    if unsmoothed := layers.find_unsmoothed(adata, positions):
+        places["unsmoothed"] = unsmoothed
+    matrices = {role: place.read(adata) for role, place in places.items()}
+    in_obsm = velocities.slot == "obsm"
+    columns = pd.RangeIndex(matrices["positions"].shape[1]) if in_obsm else adata.var_names
+    if request.gene_subset is not None:
+        flow_genes = _chosen_genes(adata, request.gene_subset, columns)
+    else:
+        flow_genes = np.ones(len(columns), dtype=bool) if in_obsm else layers.velocity_genes(adata, velocities)
+    from_splicing = not in_obsm and not layers.SPLICING.isdisjoint(adata.layers)
+    counts = False if in_obsm and request.counts is None else request.counts
+    return Source(Dataset(matrices, flow_genes, graph, from_splicing, counts), places, None if in_obsm else columns)

@@ -1,0 +1,199 @@
+"""Write results into an AnnData, and read their flow back."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from .. import __version__
+from .._core.arrays import rms
+from .._core.cellflow import CellFlow, Evidence
+from .keys import VELOCITY, Keys, layout_key, names, read_column, read_layout
+
+FORMAT_VERSION = 1
+MARK = "flowartist_version"  # tells our records from anything else in `uns`
+
+
+def records(adata: AnnData) -> dict[str, Any]:
+    """Return all our records in `uns`, by key."""
+    return {key: value for key, value in adata.uns.items() if isinstance(value, Mapping) and MARK in value}
+
+
+def read_record(adata: AnnData, key: str) -> Any:
+    """Return one record, if this version can read it."""
+    found = records(adata)
+    if key not in found:
+        msg = f"No FlowArtist result in `uns[{key!r}]` (found {list(found)}). Run `tl.flowartist` first."
+        raise KeyError(msg)
+    if (version := int(found[key]["format_version"])) > FORMAT_VERSION:
+        msg = (
+            f"`uns[{key!r}]` has format version {version}, newer than the version {FORMAT_VERSION} that this "
+            f"flowartist_sc ({__version__}) reads. Upgrade flowartist_sc."
+        )
+        raise ValueError(msg)
+    return found[key]
+
+
+def record_keys(key: str, record: Mapping[str, Any]) -> Keys:
+    """Return the keys under which a record's result was written."""
+    return Keys(key, str(record["layout"]), str(record["vkey"]))
+
+
+def writable(adata: AnnData, *, copy: bool) -> AnnData:
+    """Return the object to write results into."""
+    if not copy:
+        return adata
+    return adata.to_memory(copy=True) if adata.isbacked else adata.copy()
+
+
+def check_writable(adata: AnnData, *, copy: bool) -> None:
+    """Refuse, before any work is done, an object that could not take the results."""
+    if not isinstance(adata, AnnData):
+        msg = f"Expected an AnnData, not {type(adata).__name__}."
+        raise TypeError(msg)
+    if adata.is_view and adata.isbacked and not copy:
+        msg = "A view of a backed file cannot hold results. Pass `copy=True`, or call `.to_memory()` on it first."
+        raise ValueError(msg)
+
+
+def _pack(flow: CellFlow) -> NDArray:
+    """Our own copy of the flow, which scVelo does not overwrite and which is sliced with the cells."""
+    n, c = flow.positions.shape
+    if flow.evidence is None:
+        return np.column_stack([flow.positions, flow.arrows, np.full((n, c + c * c), np.nan)])
+    return np.column_stack(
+        [flow.positions, flow.arrows, flow.evidence.drift, flow.evidence.null_covariance.reshape(n, -1)]
+    )
+
+
+def _unpack(cells: NDArray, record: Mapping[str, Any]) -> CellFlow:
+    c = int(record["params"]["n_components"])
+    positions, arrows, drift, covariance = np.split(cells, [c, 2 * c, 3 * c], axis=1)
+    evidence = Evidence(drift, covariance.reshape(-1, c, c), int(record["n_null_features"]))
+    return CellFlow(positions, arrows, None, None if np.isnan(drift).any() else evidence)
+
+
+def _forget(adata: AnnData, keys: Keys) -> None:
+    """Remove a result whose layout is being replaced; its arrows would be wrong on the new one."""
+    adata.obsm.pop(keys.arrows, None)
+    adata.obsm.pop(keys.of("cells"), None)
+    adata.obsp.pop(keys.of("transitions"), None)
+    for column in map(keys.of, ("confidence", "speed", "novelty", "outlier")):
+        if column in adata.obs.columns:
+            del adata.obs[column]
+    del adata.uns[keys.record]
+
+
+def _write_arrows(adata: AnnData, keys: Keys, arrows: NDArray) -> None:
+    adata.obsm[keys.arrows] = arrows.copy()
+    # scVelo's plots recompute and overwrite the arrows of a basis that is not listed here.
+    params = dict(adata.uns.get(f"{keys.vkey}_params", {}))
+    listed = [str(basis) for basis in np.ravel(params.get("embeddings", []))]
+    adata.uns[f"{keys.vkey}_params"] = {**params, "embeddings": list(dict.fromkeys([*listed, keys.basis]))}
+
+
+def write_flow(
+    adata: AnnData,
+    keys: Keys,
+    flow: CellFlow,
+    record: Mapping[str, Any],
+    obs: Mapping[str, NDArray],
+    *,
+    new_layout: bool,
+) -> None:
+    """Write the arrows, the `record`, the confidence and further `obs` columns; with `new_layout`, the positions too."""
+    if new_layout:
+        adata.obsm[keys.layout] = flow.positions  # first, since it turns a view into an object with its own `uns`
+        for key, stale in records(adata).items():
+            if stale["layout"] == keys.layout or key == keys.record:
+                _forget(adata, record_keys(key, stale))
+    adata.obsm[keys.of("cells")] = _pack(flow)
+    for vkey in {keys.vkey, VELOCITY} if new_layout else {keys.vkey}:
+        _write_arrows(adata, replace(keys, vkey=vkey), flow.arrows)
+    for item, values in {"confidence": flow.confidence, **obs}.items():
+        adata.obs[keys.of(item)] = values if isinstance(adata.obs, pd.DataFrame) else (adata.obs.index_dim, values)
+    adata.uns[keys.record] = {
+        **record,
+        "format_version": FORMAT_VERSION,
+        MARK: __version__,
+        "layout": keys.layout,
+        "vkey": keys.vkey,
+        "n_cells": adata.n_obs,
+        "n_null_features": flow.evidence.n_features if flow.evidence else 0,
+    }
+
+
+def _record_on(adata: AnnData, layout: str, vkey: str | None) -> str | None:
+    """Find the record of our arrows on a layout. A field learned on it afterwards goes before the map's own."""
+    found = {key: record for key, record in records(adata).items() if record["layout"] == layout}
+    fitting = [
+        key
+        for key, record in found.items()
+        if vkey in (None, record["vkey"]) or ("model" in record and vkey == VELOCITY)
+    ]
+    if len(fields := [key for key in fitting if "model" not in found[key]]) > 1:
+        vkeys = [str(found[key]["vkey"]) for key in fields]
+        if VELOCITY not in vkeys:
+            msg = f"There are several fields on {layout!r}. Choose one with `vkey=`: {vkeys}."
+            raise ValueError(msg)
+        return fields[vkeys.index(VELOCITY)]
+    return next(iter(fields or fitting), None)
+
+
+def _on_current_layout(flow: CellFlow, layout: NDArray, keys: Keys) -> CellFlow:
+    """Follow a layout that was shifted, turned, flipped or rescaled since the fit; refuse one that was replaced."""
+    layout = layout[:, : flow.positions.shape[1]]
+    if np.array_equal(layout, flow.positions):
+        return flow
+    then, now = flow.positions - flow.positions.mean(axis=0), layout - layout.mean(axis=0)
+    matrix = np.linalg.lstsq(then, now)[0]
+    if rms(then @ matrix - now) > 0.01 * rms(now):
+        msg = (
+            f"`obsm[{keys.layout!r}]` has changed since its arrows were learned. "
+            f"Run `tl.flow_field(adata, basis={keys.basis!r})` to learn them on the new layout."
+        )
+        raise ValueError(msg)
+    evidence = flow.evidence and flow.evidence.transformed(matrix / np.linalg.norm(matrix, 2))
+    return CellFlow(layout, flow.arrows @ matrix, flow.confidence, evidence)
+
+
+def _foreign_flow(adata: AnnData, keys: Keys, layout: NDArray) -> CellFlow:
+    if keys.arrows not in adata.obsm:
+        msg = (
+            f"No arrows on {keys.basis!r}: `obsm` lacks {keys.arrows!r} (found {names(adata.obsm)}). "
+            f"Run `tl.flow_field(adata, basis={keys.basis!r})`."
+        )
+        raise KeyError(msg)
+    arrows = np.nan_to_num(np.array(adata.obsm[keys.arrows], dtype=np.float64), posinf=0, neginf=0)
+    c = min(layout.shape[1], arrows.shape[1], 3)
+    return CellFlow(layout[:, :c], arrows[:, :c])
+
+
+def read_flow(adata: AnnData, basis: str, vkey: str | None = None) -> CellFlow:
+    """Read the cells' flow on a basis: ours if there is one, whatever scVelo has done since, or else another tool's.
+
+    A subset of the fitted cells gets the flow of its own velocities.
+    """
+    key = layout_key(adata, basis)
+    layout, name = read_layout(adata, key), _record_on(adata, key, vkey)
+    if name is None:
+        return _foreign_flow(adata, Keys("", key, vkey or VELOCITY), layout)
+    record = read_record(adata, name)
+    keys = record_keys(name, record)
+    if keys.of("cells") not in adata.obsm or keys.of("confidence") not in adata.obs.columns:
+        return _foreign_flow(adata, keys, layout)
+    confidence = read_column(adata.obs, keys.of("confidence"), "obs").to_numpy(np.float64)
+    flow = _on_current_layout(_unpack(np.asarray(adata.obsm[keys.of("cells")]), record), layout, keys)
+    if flow.evidence is not None and 0 < adata.n_obs != record["n_cells"]:
+        return CellFlow.from_evidence(flow.positions, flow.evidence)
+    return replace(flow, confidence=confidence)
+
+
+def read_history(adata: AnnData, basis: str) -> dict[str, NDArray]:
+    """Read the value of each loss at every step of the training on a basis."""
+    name = _record_on(adata, layout_key(adata, basis), None) or basis
+    return {loss: np.asarray(values) for loss, values in read_record(adata, name)["history"].items()}

@@ -1,0 +1,1 @@
+"""The method, on arrays: nothing here knows AnnData or draws."""

@@ -1,0 +1,97 @@
+"""Arrows and confidence on a map, from each cell's own drift."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import isotonic_regression
+from scipy.spatial import KDTree
+from scipy.special import betainc
+
+from .arrays import divide, edge_matrix, norm, sample_rows
+
+POOL = 100
+POOL_NODES = 8000
+P_VALUE_BINS = np.array([0, 0.001, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 1])
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Each cell's `drift` (n, c) on the map, and its `null_covariance` (n, c, c) under a null of `n_features` terms."""
+
+    drift: NDArray
+    null_covariance: NDArray
+    n_features: int
+
+    def of(self, cells: NDArray) -> Self:
+        """Keep some cells."""
+        return type(self)(self.drift[cells], self.null_covariance[cells], self.n_features)
+
+    def transformed(self, matrix: NDArray) -> Self:
+        """Follow a map whose positions were multiplied by `matrix`."""
+        return type(self)(self.drift @ matrix, matrix.T @ self.null_covariance @ matrix, self.n_features)
+
+    def z_scores(self, arrows: NDArray) -> NDArray:
+        """Drift along each arrow, in standard deviations of the null."""
+        variance = np.einsum("na,nab,nb->n", arrows, self.null_covariance, arrows)
+        return divide(np.einsum("nc,nc->n", arrows, self.drift), np.sqrt(np.maximum(variance, 0)))
+
+    def confidence(self, arrows: NDArray) -> NDArray:
+        """One minus the local false discovery rate: the chance that a cell's support for its arrow is no accident.
+
+        z / sqrt(features) is a cosine, whose square has a beta distribution under the null. The test is two-sided,
+        because an arrow takes its sign from the very velocities that then support it.
+        """
+        z, features = np.maximum(self.z_scores(arrows), 0), max(self.n_features, 2)
+        p_values = 1 - betainc(0.5, (features - 1) / 2, np.minimum(z**2 / features, 1))
+        widths = np.diff(P_VALUE_BINS)
+        density = np.histogram(p_values[z > 0], P_VALUE_BINS)[0] / (widths * len(z))
+        density = isotonic_regression(density, weights=widths, increasing=False).x
+        by_bin = 1 - 1 / np.maximum(density, 1)  # p-values of the null have density one
+        return np.interp(p_values, [*(P_VALUE_BINS[:-1] + widths / 2), 1], [*by_bin, 0])
+
+
+def pooled_arrows(positions: NDArray, drift: NDArray) -> NDArray:
+    """Average the drift over each cell's surroundings on the map, and even out its length.
+
+    Length tells agreement, not speed: it nears one where the drift is clear, and zero where it cancels.
+    """
+    nodes = positions[sample_rows(len(positions), POOL_NODES, np.random.default_rng(0))]
+    tree = KDTree(nodes)
+    home = tree.query(positions, workers=-1)[1]
+    sums = np.column_stack([np.bincount(home, column, len(nodes)) for column in (*drift.T, norm(drift))])
+    k = int(np.clip(len(nodes) // 8, min(5, len(nodes)), POOL))
+    lengths, near = tree.query(nodes, np.arange(1, k + 1), workers=-1)
+    width = np.minimum(lengths[:, -1], 8 * lengths[:, k // 8])  # a small island must not take on the mainland's flow
+    weights = np.exp(-2 * (lengths / np.maximum(width, 1e-3 * lengths[:, -1] + 1e-150)[:, None]) ** 2)
+    pooled = edge_matrix(near, weights) @ sums
+    agreement = divide(pooled[:, :-1], pooled[:, -1:])
+    return (agreement / np.hypot(norm(agreement), 0.2)[:, None])[home]
+
+
+@dataclass(frozen=True)
+class CellFlow:
+    """Cells at `positions` (n, c), with the field's `arrows` (n, c) there and the `confidence` (n,) in each.
+
+    Arrows that another tool made have neither confidence nor evidence; projected cells have no evidence of their own.
+    """
+
+    positions: NDArray
+    arrows: NDArray
+    confidence: NDArray | None = None
+    evidence: Evidence | None = None
+
+    def of(self, cells: NDArray) -> Self:
+        """Return the flow of some cells alone, from their own velocities."""
+        positions = self.positions[cells]
+        if self.evidence is None or len(positions) in (0, len(self.positions)):
+            confidence = None if self.confidence is None else self.confidence[cells]
+            return type(self)(positions, self.arrows[cells], confidence, self.evidence and self.evidence.of(cells))
+        return self.from_evidence(positions, self.evidence.of(cells))
+
+    @classmethod
+    def from_evidence(cls, positions: NDArray, evidence: Evidence) -> Self:
+        """Pool the cells' drift into arrows, without a trained field."""
+        arrows = pooled_arrows(positions, evidence.drift)
+        return cls(positions, arrows, evidence.confidence(arrows), evidence)

@@ -1,0 +1,130 @@
+"""The input of the method, and its reduction to the space that the kernel works in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from .arrays import sample_rows
+from .blocks import Matrix, take_rows
+from .projection import FLOW_DIMENSIONS, Kind, Reduction, check_values, fit_flow, fit_geometry, kind_of, project
+from .runtime import Runtime
+from .settings import Settings
+from .spaces import Space, build_space
+
+SAMPLE_CELLS = (1000, 5000)
+SAMPLE_VALUES = 10**7
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Cells x genes `matrices`: "positions", "velocities", and perhaps "unsmoothed" ones and a "representation".
+
+    `flow_genes` marks the columns whose velocity counts. The representation, or else `connectivities`,
+    decides who is near whom. `from_splicing` vouches that these are RNA counts, or were; `counts` overrides all guesses.
+    """
+
+    matrices: dict[str, Matrix]
+    flow_genes: NDArray
+    connectivities: sp.spmatrix | None = None
+    from_splicing: bool = False
+    counts: bool | None = None
+
+    @property
+    def n_cells(self) -> int:
+        """Number of rows."""
+        return self.matrices["positions"].shape[0]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A dataset, the `kind` of its positions, the `reductions` fitted to it and the `space` that they lead to."""
+
+    dataset: Dataset
+    kind: Kind
+    reductions: dict[str, Reduction]
+    space: Space
+
+
+def _kind(sample: NDArray, *, from_splicing: bool, counts: bool | None) -> Kind:
+    guess = kind_of(sample, from_splicing=from_splicing)
+    if counts is None:
+        return guess
+    return "counts" if counts else "expression" if guess == "counts" else guess
+
+
+def _varying(sample: NDArray) -> NDArray:
+    """Mark the columns that take more than one value; a gene that is NaN throughout takes none."""
+    return np.fmax.reduce(sample, axis=0) > np.fmin.reduce(sample, axis=0)
+
+
+def _moving_genes(velocities: NDArray) -> NDArray:
+    """Mark the genes with a velocity. One that is NaN in some cells stays, or one NaN cell would remove them all."""
+    return np.fmax.reduce(np.abs(velocities), axis=0) > 0
+
+
+def fitting_rows(n_cells: int, n_genes: int, rng: np.random.Generator) -> NDArray:
+    """Sample the cells that components are fitted on."""
+    return sample_rows(n_cells, int(np.clip(SAMPLE_VALUES // n_genes, *SAMPLE_CELLS)), rng)
+
+
+def fit_representation(sample: NDArray, rows: NDArray, seed: int) -> Reduction:
+    """Centre and rotate a user's representation; only a very wide one loses anything."""
+    columns = np.arange(sample.shape[1])
+    check_values("representation", sample, columns, rows, counts=False)
+    return fit_geometry(sample, columns, kind="coordinates", seed=seed, n_axes=FLOW_DIMENSIONS)
+
+
+def _fit_reductions(
+    dataset: Dataset, settings: Settings, rng: np.random.Generator, run: Runtime
+) -> tuple[Kind, dict[str, Reduction]]:
+    rows, seed = fitting_rows(dataset.n_cells, len(dataset.flow_genes), rng), int(rng.integers(2**31))
+    samples = take_rows(dataset.matrices, rows, run)
+    positions, velocities = samples["positions"], samples["velocities"]
+    kind = _kind(positions, from_splicing=dataset.from_splicing, counts=dataset.counts)
+
+    varying = _varying(positions)
+    check_values("positions", positions, np.flatnonzero(varying), rows, counts=kind == "counts")
+    check_values("velocities", velocities, np.flatnonzero(varying), rows, counts=False)
+    if not varying.any():
+        msg = "All cells have the same position: there is nothing to map."
+        raise ValueError(msg)
+    flow_genes = dataset.flow_genes & varying
+    if not (moving := flow_genes & _moving_genes(velocities)).any():
+        msg = f"There is no velocity to draw: it is zero or NaN in all {flow_genes.sum()} selected genes that vary."
+        raise ValueError(msg)
+    # A gene without velocity was not fitted; a coordinate without velocity stands still.
+    flow_columns = np.flatnonzero(flow_genes if kind == "coordinates" else moving)
+
+    fits: dict[str, Callable[[], Reduction]] = {
+        "positions": lambda: fit_geometry(positions, np.flatnonzero(varying), kind=kind, seed=seed),
+        "flow": lambda: fit_flow(
+            positions, velocities, flow_columns, kind=kind, balance=settings.balance_genes, seed=seed
+        ),
+    }
+    if "representation" in samples:
+        fits["representation"] = lambda: fit_representation(samples["representation"], rows, seed)
+    unsmoothed = samples.get("unsmoothed")
+    if (
+        kind != "coordinates"
+        and unsmoothed is not None
+        and np.isfinite(unsmoothed).all()
+        and _varying(unsmoothed).any()
+    ):
+        raw_kind = _kind(
+            unsmoothed, from_splicing=dataset.from_splicing, counts=None if kind == "counts" else dataset.counts
+        )
+        fits["unsmoothed"] = lambda: fit_geometry(
+            unsmoothed, np.flatnonzero(_varying(unsmoothed)), kind=raw_kind, seed=seed
+        )
+    return kind, dict(zip(fits, run.map(lambda fit: fit(), list(fits.values()), "fitting components"), strict=True))
+
+
+def prepare(dataset: Dataset, settings: Settings, rng: np.random.Generator, run: Runtime) -> Prepared:
+    """Reduce the genes, find neighbours and weigh them: everything before the embedding."""
+    kind, reductions = _fit_reductions(dataset, settings, rng, run)
+    needed = {role: matrix for role, matrix in dataset.matrices.items() if role in ("velocities", *reductions)}
+    space = build_space(project(needed, reductions, run), dataset.connectivities, settings, rng, run)
+    return Prepared(dataset, kind, reductions, space)

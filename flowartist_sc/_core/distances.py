@@ -1,0 +1,69 @@
+"""D_manifold of Eq. 4: the distances that the map should keep, for a batch of cells at a time."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from scipy.sparse.csgraph import dijkstra
+from scipy.spatial.distance import cdist
+
+from .anchors import Anchors
+from .arrays import sample_rows
+from .kernel import TUNE
+
+N_LANDMARKS = 64
+
+
+class Distances(Protocol):
+    """Target distances, scaled to a mean of about one."""
+
+    def batch(self, cells: NDArray, neighbors: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
+        """Return reference cells (r,), and the distances (cells, r) to them."""
+
+
+@dataclass(frozen=True)
+class Geodesics:
+    """Shortest paths along the graph, in a `table` from each anchor to the `landmarks` among them."""
+
+    anchors: Anchors
+    landmarks: NDArray
+    table: NDArray
+
+    def batch(self, cells: NDArray, neighbors: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
+        """Return the landmarks, and the distances to them."""
+        return self.anchors.cells[self.landmarks], self.table[self.anchors.home[cells]]
+
+    def classical_scaling(self, n_components: int) -> NDArray:
+        """Lay out the anchors (m, n_components) by landmark MDS, in the units of the table."""
+        squared = self.table.astype(np.float64) ** 2
+        centred = squared - squared.mean(axis=0) - squared.mean(axis=1, keepdims=True) + squared.mean()
+        axes, spread, _ = np.linalg.svd(centred, full_matrices=False)
+        layout = (axes * np.sqrt(spread))[:, :n_components]
+        return layout / cdist(layout, layout[self.landmarks]).mean()
+
+
+def geodesics(edge_lengths: sp.spmatrix, anchors: Anchors, centroids: NDArray, rng: np.random.Generator) -> Geodesics:
+    """Measure the paths from a sample of anchors to all.
+
+    No path joins separate populations. They keep their straight-line distance plus a gap, as if each lay on its own
+    floor of a building: the map then sets them side by side instead of across each other.
+    """
+    landmarks = sample_rows(len(centroids), N_LANDMARKS, rng)
+    table = dijkstra(edge_lengths, directed=False, indices=landmarks).T
+    joined = np.isfinite(table)
+    table = np.where(joined, table, np.hypot(cdist(centroids, centroids[landmarks]), TUNE["gap"] * table[joined].max()))
+    return Geodesics(anchors, landmarks, (table / table.mean()).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class DiffusionDistances:
+    """The paper's distances: Euclidean between the cells' diffusion `coordinates` (n, m)."""
+
+    coordinates: NDArray
+
+    def batch(self, cells: NDArray, neighbors: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
+        """Return the batch's neighbours and as many random cells, and the distances to them."""
+        references = np.concatenate([neighbors.ravel(), rng.integers(len(self.coordinates), size=neighbors.size)])
+        return references, cdist(self.coordinates[cells], self.coordinates[references])

@@ -1,0 +1,107 @@
+"""The flashlight kernel (Eq. 3) on the edges of a neighbour graph, and the random walk that it defines."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from .arrays import divide, edge_matrix, unit
+from .neighbors import Graph, shared_share
+from .runtime import SERIAL, Runtime
+from .settings import Settings
+
+
+def unit_steps(positions: torch.Tensor, cells: torch.Tensor | slice, neighbors: torch.Tensor) -> torch.Tensor:
+    """Directions (cells, k, d) from cells to their neighbours; zero between duplicates, which have none."""
+    steps = positions.index_select(0, neighbors.ravel()).view(*neighbors.shape, -1).sub_(positions[cells, None])
+    return steps.div_(torch.linalg.vector_norm(steps, dim=2, keepdim=True).clamp_(min=1e-30))
+
+
+def edge_cosines(positions: NDArray, velocities: NDArray, graph: Graph, run: Runtime = SERIAL) -> NDArray:
+    """Cosine (n, k) between each cell's velocity and the step to each neighbour."""
+    on_device = run.tensor(positions)
+
+    def cosines(rows: slice) -> NDArray:
+        steps = unit_steps(on_device, rows, run.tensor(graph.neighbors[rows]))
+        return steps.mul_(run.tensor(unit(velocities[rows]))[:, None]).sum(dim=2).cpu().numpy()
+
+    return run.map_rows(cosines, len(positions), "comparing velocities with steps", 256)
+
+
+def flashlight_log_affinity(
+    lengths: NDArray, cosines: NDArray, speed: NDArray | float, *, beta: float, sigma: NDArray | float
+) -> NDArray:
+    """Log of Eq. 3 on edges (n, k); `speed` and `sigma` are numbers or columns."""
+    return -(lengths**2 + beta * speed * (1 - cosines)) / sigma
+
+
+@dataclass(frozen=True)
+class Walk:
+    """P_d: the `probabilities` (n, k) of stepping along each edge of `graph`, and what they were made from."""
+
+    graph: Graph
+    probabilities: NDArray
+    shared: NDArray
+    beta: float
+    sigma: float | None
+
+    def matrix(self) -> sp.csr_matrix:
+        """P_d as a row-stochastic (n, n) matrix in double precision."""
+        probabilities = self.probabilities.astype(np.float64)
+        matrix = edge_matrix(self.graph.neighbors, probabilities / probabilities.sum(axis=1, keepdims=True))
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        return matrix
+
+
+def flashlight_walk(graph: Graph, cosines: NDArray, speed: NDArray, settings: Settings, run: Runtime = SERIAL) -> Walk:
+    """Weigh the edges by the flashlight kernel, and normalise each row (Eq. 1).
+
+    The fixed kernel is Eq. 3 as printed. The adaptive one measures lengths against each cell's own neighbourhood and
+    takes unit velocities, so that neither the density of cells nor the units of the input matter.
+    """
+    present, radius = graph.present, graph.radius[:, None]
+    lengths = np.where(present, graph.lengths, 0)
+    if settings.kernel == "fixed":
+        sigma = settings.sigma or float(np.median(radius) ** 2) or 1.0
+        beta = sigma / float(np.mean(speed)) if settings.beta is None else settings.beta
+        log_affinity = flashlight_log_affinity(lengths, cosines, speed[:, None], beta=beta, sigma=sigma)
+    else:
+        # In many dimensions all neighbours are about equally far, and all cosines small: use the spread of each.
+        sigma = settings.sigma or TUNE["sigma"]
+        beta = (
+            TUNE["beta"] * sigma / (float(cosines.std(where=present)) or 1) if settings.beta is None else settings.beta
+        )
+        excess = np.sqrt(divide(np.maximum(lengths**2 - lengths[:, :1] ** 2, 0), radius**2 - lengths[:, :1] ** 2))
+        log_affinity = flashlight_log_affinity(excess, cosines, 1.0, beta=beta, sigma=sigma)
+    shared = shared_share(graph, run) if settings.shared_neighbors else np.ones_like(lengths)
+    log_affinity += 2 * np.log(shared)  # an edge between cells with no friends in common is likely an accident
+    log_affinity[~present & present[:, :1]] = -np.inf  # a cell without edges keeps its links to itself
+    return Walk(graph, softmax(log_affinity, axis=1), shared, beta, sigma)
+
+
+TUNE = dict(
+    sigma=0.33,
+    beta=0.5,
+    phase=1.4,
+    wide=1,
+    jac=0.3,
+    far=2.0,
+    wdiff=2.0,
+    wmds=1.0,
+    size=3.0,
+    pool=100,
+    wp=1,
+    fmin=1,
+    fmax=12,
+    fsteps=150,
+    gap=0.5,
+    white=0.5,
+    steps=400,
+    soft=1.0,
+    anch=4000,
+    pd=16,
+)

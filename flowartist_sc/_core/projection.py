@@ -1,0 +1,195 @@
+"""From genes to a few dozen coordinates. Loadings are fitted on a sample and applied in row blocks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.extmath import randomized_svd
+
+from .arrays import divide, norm, unit
+from .blocks import Matrix, map_blocks
+from .runtime import Runtime
+
+Kind = Literal["counts", "expression", "coordinates"]
+
+GEOMETRY_DIMENSIONS = 30
+FLOW_DIMENSIONS = 64
+GEOMETRY_GENES = 2000
+LARGEST_LOG = 15  # no logged or rescaled count reaches this
+MIN_GENES = 10  # fewer features are taken for coordinates
+
+
+class BadValueError(ValueError):
+    """Raised with the matrix's role, what it holds, and the row and column."""
+
+
+def kind_of(sample: NDArray, *, from_splicing: bool) -> Kind:
+    """Tell counts, which need a logarithm, from expression that is already logged or rescaled, and from coordinates.
+
+    Without splicing layers to vouch for them, counts are known by their long tail.
+    """
+    values = sample[np.isfinite(sample)] if not np.isfinite(sample.sum()) else sample
+    if not values.size or values.min() < 0 or (sample.shape[1] < MIN_GENES and not from_splicing):
+        return "coordinates"
+    largest = values.max()
+    if largest <= LARGEST_LOG:
+        return "counts" if from_splicing and are_whole(sample) else "expression"
+    return "counts" if from_splicing or largest > 10 * values.mean() else "coordinates"
+
+
+def are_whole(sample: NDArray) -> bool:
+    """Whether the values are whole numbers: raw counts, which nobody has scaled to equal depth."""
+    return bool((sample[:256] == np.rint(sample[:256])).all())
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """A linear map from some columns of a matrix to principal components, after log(1 + x) if `log`."""
+
+    columns: NDArray
+    log: bool
+    equalize_depth: bool
+    mean_counts: NDArray
+    center: NDArray
+    weights: NDArray
+    loadings: NDArray
+
+    def matched(self, columns: NDArray, *, equalize_depth: bool) -> Self:
+        """Adapt to a matrix that has our genes in `columns`, -1 where it lacks one.
+
+        Least squares on the remaining genes keeps cells in place; filling in means would pull them to the centre.
+        """
+        kept = columns >= 0
+        loadings = self.loadings if kept.all() else np.linalg.pinv(self.loadings[kept], rcond=0.1).T
+        per_gene = {name: getattr(self, name)[kept] for name in ("mean_counts", "center", "weights")}
+        return replace(self, columns=columns[kept], equalize_depth=equalize_depth, loadings=loadings, **per_gene)
+
+    @cached_property
+    def metric(self) -> NDArray:
+        """Turns coordinates into squared lengths in gene space; the identity unless genes are missing."""
+        return np.linalg.pinv(self.loadings.T @ self.loadings, hermitian=True)
+
+    def _depth_factor(self, values: NDArray) -> NDArray:
+        depth = values.sum(axis=1, keepdims=True)
+        return divide(np.full_like(depth, self.mean_counts.sum()), depth)
+
+    def _linear(self, block: NDArray) -> NDArray:
+        values = block.take(self.columns, axis=1)
+        return values * self._depth_factor(values) if self.equalize_depth else values
+
+    def gene_positions(self, block: NDArray) -> NDArray:
+        """Positions before the loadings: (rows, genes), centred and weighted."""
+        values = self._linear(block)
+        if self.log:
+            np.log(np.add(values, 1, out=values), out=values)  # several times faster than log1p
+        values -= self.center.astype(values.dtype)
+        return values.astype(np.float32, copy=False) * self.weights
+
+    def gene_velocities(self, positions: NDArray, velocities: NDArray) -> NDArray:
+        """Rate of change of `gene_positions`, by the chain rule. NaN counts as no change."""
+        rates = velocities.take(self.columns, axis=1).astype(np.float32, copy=False)
+        rates[np.isnan(rates)] = 0
+        if self.log:
+            values = positions.take(self.columns, axis=1)
+            rates /= values + (divide(np.ones(1), self._depth_factor(values)) if self.equalize_depth else 1)
+        return rates * self.weights
+
+
+def _principal_axes(values: NDArray, n_axes: int, seed: int) -> NDArray:
+    """Return (features, at most n_axes) orthonormal axes, without those along which nothing varies."""
+    if min(values.shape) <= 2 * n_axes:
+        _, spread, axes = np.linalg.svd(values, full_matrices=False)
+    else:
+        _, spread, axes = randomized_svd(values, n_axes, n_iter=3, power_iteration_normalizer="LU", random_state=seed)
+    rank = max(3, np.count_nonzero(spread > 1e-5 * spread[0]))
+    return np.ascontiguousarray(axes[: min(n_axes, rank)].T)
+
+
+def _centred(sample: NDArray, columns: NDArray, *, log: bool) -> tuple[Reduction, NDArray]:
+    """Return a reduction that has no weights or loadings yet, and the sample's positions under it."""
+    ones, mean = np.ones(len(columns), dtype=np.float32), sample.mean(axis=0, dtype=np.float64)[columns]
+    reduction = Reduction(columns, log, log and are_whole(sample), mean, mean * (not log), ones, ones[:, None])
+    values = reduction.gene_positions(sample)
+    shift = values.mean(axis=0, dtype=np.float64)
+    values -= shift.astype(np.float32)
+    return replace(reduction, center=reduction.center + shift), values
+
+
+def _spread(centred: NDArray) -> NDArray:
+    return norm(centred.T) / np.sqrt(len(centred), dtype=np.float32)
+
+
+def fit_geometry(
+    sample: NDArray, columns: NDArray, *, kind: Kind, seed: int, n_axes: int = GEOMETRY_DIMENSIONS
+) -> Reduction:
+    """Fit the leading components of the most variable genes, or of all coordinates."""
+    reduction, values = _centred(sample, columns, log=kind == "counts")
+    if kind != "coordinates" and len(columns) > GEOMETRY_GENES:
+        variable = np.sort(np.argsort(-_spread(values))[:GEOMETRY_GENES])
+        reduction, values = _centred(sample, columns[variable], log=kind == "counts")
+    return replace(reduction, loadings=_principal_axes(values, n_axes, seed))
+
+
+def fit_flow(
+    positions: NDArray, velocities: NDArray, columns: NDArray, *, kind: Kind, balance: bool, seed: int
+) -> Reduction:
+    """Fit the space in which velocities are compared with the steps between cells.
+
+    Estimated velocities have no common unit between genes, and a few loud genes would set every direction. With
+    `balance`, a gene is divided by its typical velocity, and counts for more the more its expression varies.
+    """
+    reduction, values = _centred(positions, columns, log=kind == "counts")
+    if balance and kind != "coordinates":
+        rate = _spread(reduction.gene_velocities(positions, velocities))
+        weights = np.sqrt(_spread(values)) / (rate + 0.1 * np.median(rate[rate > 0]))
+        reduction = replace(reduction, weights=divide(weights, np.median(weights[weights > 0])))
+    return replace(reduction, loadings=_principal_axes(values * reduction.weights, FLOW_DIMENSIONS, seed))
+
+
+def check_values(role: str, block: NDArray, columns: NDArray, rows: NDArray, *, counts: bool) -> None:
+    """Refuse infinities anywhere, and NaN positions or negative counts in the `columns` that are used."""
+    lowest, highest = block.min(), block.max()
+    if np.isfinite([lowest, highest]).all() and not (counts and lowest < 0):
+        return
+    used = np.isin(np.arange(block.shape[1]), columns)
+    faults = {
+        "an infinite value": np.isinf(block),
+        "NaN": np.isnan(block) & used & (role != "velocities"),
+        "a negative count": (block < 0) & used & counts,
+    }
+    for what, where in faults.items():
+        if where.any():
+            row, column = np.argwhere(where)[0]
+            raise BadValueError(role, what, int(rows[row]), int(column))
+
+
+def _project_block(reductions: Mapping[str, Reduction], blocks: dict[str, NDArray]) -> dict[str, NDArray]:
+    projected = {}
+    for name, reduction in reductions.items():
+        role = "positions" if name == "flow" else name
+        check_values(role, blocks[role], reduction.columns, blocks["rows"], counts=reduction.log)
+        values = reduction.gene_positions(blocks[role])
+        projected[name] = values @ reduction.loadings
+        if name != "flow":
+            explained = np.einsum("nd,nd->n", projected[name] @ reduction.metric, projected[name])
+            projected[f"{name}_residual"] = np.sqrt(np.maximum(norm(values) ** 2 - explained, 0))
+    if flow := reductions.get("flow"):
+        check_values("velocities", blocks["velocities"], flow.columns, blocks["rows"], counts=False)
+        rates = flow.gene_velocities(blocks["positions"], blocks["velocities"])
+        projected["heading"] = unit(rates) @ flow.loadings
+        projected["speed"] = norm(divide(rates, flow.weights))
+    return projected
+
+
+def project(matrices: Mapping[str, Matrix], reductions: Mapping[str, Reduction], run: Runtime) -> dict[str, NDArray]:
+    """Apply the reductions to every cell, in one pass.
+
+    Each reduction reads the matrix of its own name, except "flow", which reads "positions" and "velocities".
+    The result has the coordinates under each reduction's name, and the length of what they leave out under
+    "<name>_residual". With "flow" it also has "heading", the unit velocity in flow space, and "speed".
+    """
+    rows = np.arange(next(iter(matrices.values())).shape[0], dtype=np.float64)
+    return map_blocks(partial(_project_block, reductions), {**matrices, "rows": rows}, run, "reducing genes")

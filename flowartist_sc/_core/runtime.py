@@ -1,0 +1,98 @@
+"""Where the work runs, and who is told how far it has got."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import psutil
+import torch
+from joblib import cpu_count
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def _untracked(steps: Iterable, total: int, label: str) -> Iterable:
+    return steps
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A torch device, a number of threads, and `track(steps, total, label)`, which wraps long loops."""
+
+    device: str = "cpu"
+    n_threads: int = 1
+    track: Callable[[Iterable, int, str], Iterable] = _untracked
+
+    def tensor(self, array: NDArray) -> torch.Tensor:
+        """Put an array on the device, floats in single precision."""
+        dtype = np.float32 if array.dtype.kind == "f" else np.int64
+        return torch.from_numpy(np.require(array, dtype, ["C", "W"])).to(self.device)
+
+    def map(self, function: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
+        """Apply `function` to each item, in threads."""
+        pool = ThreadPoolExecutor(self.n_threads)
+        try:
+            return list(self.track(pool.map(function, items), len(items), label))
+        finally:
+            pool.shutdown(cancel_futures=True)  # Ctrl-C must not wait for the queue
+
+    def map_rows(self, function: Callable[[slice], Any], n_rows: int, label: str, block: int = 512) -> Any:
+        """Apply `function` to consecutive slices of rows, and stack what it returns."""
+        return stack(self.map(function, row_slices(n_rows, block), label))
+
+
+SERIAL = Runtime()
+
+
+def row_slices(n_rows: int, size: int) -> list[slice]:
+    """Cut `n_rows` into consecutive slices of at most `size`."""
+    return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+
+def stack(results: Sequence[Any]) -> Any:
+    """Join row blocks: arrays into an array, tuples of arrays into a tuple, dicts of arrays into a dict."""
+    if isinstance(results[0], dict):
+        return {key: stack([result[key] for result in results]) for key in results[0]}
+    if isinstance(results[0], tuple):
+        return tuple(stack(column) for column in zip(*results, strict=True))
+    return np.concatenate(results)
+
+
+def require_memory(n_bytes: float, purpose: str, remedy: str) -> None:
+    """Refuse at once what could never fit into this machine."""
+    if n_bytes > (total := psutil.virtual_memory().total):
+        msg = f"{purpose} would need about {n_bytes / 1e9:,.0f} GB; this machine has {total / 1e9:,.0f} GB. {remedy}"
+        raise MemoryError(msg)
+
+
+def _checked_device(name: str) -> str:
+    try:
+        torch.zeros(1, device=name).cpu()
+    except (AssertionError, ImportError, RuntimeError) as error:  # what torch raises depends on its build
+        reason = str(error).splitlines()[0].split(". ")[0]
+        msg = f"Device {name!r} is not available ({reason}). Leave out `device` to use the CPU."
+        raise ValueError(msg) from error
+    return name
+
+
+@contextmanager
+def runtime(device: object = None, track: Callable[[Iterable, int, str], Iterable] = _untracked) -> Iterator[Runtime]:
+    """Share out whole blocks among our own threads, and keep the libraries' threads at one meanwhile.
+
+    Their threads wait for each other after every small operation, which is ruinous when another process holds a core.
+    This way the result does not depend on the number of threads either.
+    """
+    name = "cpu" if device is None else _checked_device(str(device))
+    torch_threads = torch.get_num_threads()
+    try:
+        with threadpool_limits(1, "blas"):
+            torch.set_num_threads(1)
+            yield Runtime(name, min(torch_threads, cpu_count()), track)
+    finally:
+        torch.set_num_threads(torch_threads)

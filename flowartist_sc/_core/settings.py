@@ -1,0 +1,127 @@
+"""The method's options, and the presets that fill them in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, Literal, get_args, get_origin
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Every option of the method; docs/method.md explains each. `None` is estimated from the data."""
+
+    n_neighbors: int = 30
+    n_components: int = 2
+    # spaces
+    balance_genes: bool = True
+    unsmoothed_weight: float = 0.4
+    phase_weight: float | None = None
+    # kernel and diffusion
+    kernel: Literal["adaptive", "fixed"] = "adaptive"
+    beta: float | None = None
+    sigma: float | None = None
+    shared_neighbors: bool = True
+    renormalize: bool = True
+    n_eigenvectors: int = 32
+    # networks
+    graph_input: bool = True
+    n_frequencies: int = 48
+    # losses
+    distances: Literal["geodesic", "diffusion"] = "geodesic"
+    stress: Literal["relative", "raw"] = "relative"
+    flow_loss: Literal["scaled", "plain", "contrastive"] = "scaled"
+    n_flow_neighbors: int = 0
+    distance_weight: float = 0.3
+    neighbor_weight: float = 1.0
+    flow_weight: float = 0.1
+    smoothness_weight: float = 0.0
+    # training
+    n_steps: int | None = None
+    batch_size: int = 256
+    learning_rate: float = 1e-2
+    anneal: bool = True
+    finish_field: bool = True
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if problem := _problem(field.name, field.type, getattr(self, field.name)):
+                msg = f"`{field.name}` must be {problem}, not {getattr(self, field.name)!r}."
+                raise ValueError(msg)
+
+    def peak_bytes(self, n_cells: int) -> float:
+        """Estimate the memory of a fit, beyond its input."""
+        k, batch = min(self.n_neighbors, n_cells), min(self.batch_size, n_cells)
+        placed = batch * (1 + min(self.n_flow_neighbors, k))
+        per_cell = 2000 + 50 * k + 8 * min(self.n_eigenvectors, n_cells)
+        per_step = 50 * batch * placed + 16 * self.n_frequencies * (placed + 4096)
+        return n_cells * per_cell + 20 * k**2 + per_step + 500 * (self.n_steps or 0)
+
+
+_MINIMUM = {"n_neighbors": 2, "n_components": 2, "n_eigenvectors": 2, "n_steps": 1, "batch_size": 8}
+_POSITIVE = {"sigma", "learning_rate"}
+
+
+def _problem(name: str, annotation: Any, value: Any) -> str | None:
+    """Say what the value should have been, if it is not that."""
+    allowed = get_args(annotation) or (annotation,)
+    if get_origin(annotation) is Literal:
+        return None if value in allowed else f"one of {list(allowed)}"
+    if value is None and type(None) in allowed:
+        return None
+    if bool in allowed:
+        return None if value in (True, False) else "True or False"
+    if name == "n_components":
+        return None if isinstance(value, Integral) and value in (2, 3) else "2 or 3"
+    if int in allowed:
+        least = _MINIMUM.get(name, 0)
+        return None if isinstance(value, Integral) and int(value) >= least else f"an integer of at least {least}"
+    usable = isinstance(value, Real) and 0 <= float(value) < float("inf")
+    if name in _POSITIVE:
+        return None if usable and value > 0 else "a positive number"
+    return None if usable else "a number of at least 0"
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "paper": {
+        "balance_genes": False,
+        "unsmoothed_weight": 0.0,
+        "phase_weight": 0.0,
+        "kernel": "fixed",
+        "shared_neighbors": False,
+        "renormalize": False,
+        "graph_input": False,
+        "n_frequencies": 0,
+        "distances": "diffusion",
+        "stress": "raw",
+        "flow_loss": "plain",
+        "n_flow_neighbors": 5,
+        "distance_weight": 1.0,
+        "neighbor_weight": 0.0,
+        "flow_weight": 1.0,
+        "n_steps": 3000,
+        "batch_size": 32,
+        "learning_rate": 1e-3,
+        "anneal": False,
+        "finish_field": False,
+    },
+}
+
+
+def settings_for(preset: str, options: Mapping[str, Any]) -> Settings:
+    """Fill in a preset, and override it with `options`."""
+    if preset not in PRESETS:
+        msg = f"`preset` must be one of {list(PRESETS)}, not {preset!r}."
+        raise ValueError(msg)
+    known = [field.name for field in fields(Settings)]
+    if unknown := sorted(set(options) - set(known)):
+        msg = f"Unknown options {unknown}. The method's options are {known}."
+        raise TypeError(msg)
+    return Settings(**{**PRESETS[preset], **options})
+
+
+def check_integer(name: str, value: Any, least: int) -> None:
+    """Refuse an argument that is not an integer of at least `least`."""
+    if not isinstance(value, Integral) or int(value) < least:
+        msg = f"`{name}` must be an integer of at least {least}, not {value!r}."
+        raise ValueError(msg)

@@ -1,0 +1,114 @@
+"""The spaces that the kernel works in: phase space says who is near whom, flow space which way is ahead."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from .arrays import norm, rms, unit
+from .kernel import TUNE, Walk, edge_cosines, flashlight_walk
+from .neighbors import Graph, graph_from_matrix, neighbor_graph, probe, remeasured
+from .runtime import Runtime
+from .settings import Settings
+
+PHASE_DIMENSIONS = 16
+EXPRESSION = ("positions", "unsmoothed")
+
+
+@dataclass(frozen=True)
+class Space:
+    """The cells as the kernel sees them.
+
+    `points` (n, p) join the `parts` named in `transforms`, each times its matrix. `parts` are what `projection.project`
+    returns, and perhaps the expression "averaged" over a user's graph.
+    """
+
+    parts: dict[str, NDArray]
+    transforms: dict[str, NDArray]
+    points: NDArray
+    flow_positions: NDArray
+    walk: Walk
+    phase_weight: float
+
+
+def phase_points(parts: Mapping[str, NDArray], transforms: Mapping[str, NDArray]) -> NDArray:
+    """Join the transformed parts; a velocity enters as its direction alone."""
+    return np.column_stack(
+        [(unit(parts[name]) if name == "heading" else parts[name]) @ transforms[name] for name in sorted(transforms)]
+    )
+
+
+def _scaled(part: NDArray, factor: float = 1) -> NDArray:
+    return np.eye(part.shape[1], dtype=np.float32) * np.float32(factor)
+
+
+def _expression_transforms(parts: Mapping[str, NDArray], unsmoothed_weight: float) -> dict[str, NDArray]:
+    """Smoothed expression beads up, and rings break between the beads: join it with the unsmoothed."""
+    transforms = {"positions": _scaled(parts["positions"])}
+    if "unsmoothed" in parts:
+        factor = unsmoothed_weight * rms(parts["positions"]) / rms(parts["unsmoothed"])
+        transforms["unsmoothed"] = _scaled(parts["unsmoothed"], factor)
+    return transforms
+
+
+def estimate_phase_weight(directions: NDArray, neighbor_directions: NDArray) -> float:
+    """How much velocities tell neighbours apart: near zero if all agree, and if none do.
+
+    It is high when some neighbours agree closely with a cell while the rest do not, as where two streams overlap.
+    """
+    agreement = np.einsum("nd,nkd->nk", directions, neighbor_directions)
+    best = float(np.sort(agreement, axis=1)[:, -5:].mean())
+    return 2 * TUNE["phase"] * best**2 * (best - float(agreement.mean()))
+
+
+def _heading_transform(
+    geometry: NDArray, heading: NDArray, settings: Settings, rng: np.random.Generator, run: Runtime
+) -> tuple[NDArray, float]:
+    """Return the matrix that turns unit velocities into phase-space coordinates, and its weight."""
+    cells, near = probe(geometry, TUNE["wide"] * settings.n_neighbors, rng, run)
+    directions = unit(heading[cells])
+    weight = settings.phase_weight
+    if weight is None:
+        weight = estimate_phase_weight(directions, unit(heading[near.neighbors]))
+    radius = np.median(near.lengths[:, : settings.n_neighbors][:, -1])
+    axes = np.linalg.svd(directions, full_matrices=False)[2][: TUNE["pd"]].T
+    return (axes * weight * radius).astype(np.float32), weight
+
+
+def build_space(
+    projected: Mapping[str, NDArray],
+    connectivities: sp.spmatrix | None,
+    settings: Settings,
+    rng: np.random.Generator,
+    run: Runtime,
+) -> Space:
+    """Find each cell's neighbours and weigh them by the flashlight kernel.
+
+    A user's `connectivities` (n, n) or "representation" decides who is near whom. Velocities then have no
+    say unless `phase_weight` is set, since they differ between batches too.
+    """
+    parts, graph = dict(projected), None
+    transforms = _expression_transforms(parts, settings.unsmoothed_weight)
+    integrated = connectivities is not None or "representation" in parts
+    if connectivities is not None:
+        # Averages over neighbours from every batch no longer show the cell's own batch.
+        graph = graph_from_matrix(connectivities, settings.n_neighbors)
+        parts["averaged"] = graph.average(graph.average(phase_points(parts, transforms)))
+        transforms = {"averaged": _scaled(parts["averaged"])}
+    elif integrated:
+        transforms = {"representation": _scaled(parts["representation"])}
+
+    weight = 0.0
+    if settings.phase_weight or (settings.phase_weight is None and not integrated):
+        geometry = phase_points(parts, transforms)
+        transforms["heading"], weight = _heading_transform(geometry, parts["heading"], settings, rng, run)
+    points = phase_points(parts, transforms)
+    graph = neighbor_graph(points, settings.n_neighbors, rng, run) if graph is None else remeasured(graph, points, run)
+
+    # Unless averaged, a step to another batch would mostly point along the batch effect.
+    flow_positions = graph.average(parts["flow"]) if integrated else parts["flow"]
+    cosines = edge_cosines(flow_positions, parts["heading"], graph, run)
+    walk = flashlight_walk(graph, cosines, parts["speed"] * norm(parts["heading"]), settings, run)
+    return Space(parts, transforms, points, flow_positions, walk, weight)

@@ -1,0 +1,137 @@
+"""Train xi and psi together, and finish psi on the cells' drift."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.optim.adam import adam
+
+from . import losses
+from .distances import Distances
+from .kernel import TUNE, Walk
+from .networks import Embedder, VectorField
+from .runtime import Runtime
+from .settings import Settings
+
+History = dict[str, NDArray]
+
+
+def default_steps(n_cells: int) -> int:
+    """More cells hold finer detail, but repeat each other too: training grows with their square root."""
+    return int(TUNE["steps"] * max(1.0, n_cells / 10_000) ** 0.5)
+
+
+def _minimize(
+    next_losses: Callable[[], dict[str, Tensor]],
+    weights: Mapping[str, float],
+    parameters: list[Tensor],
+    rates: NDArray,
+    run: Runtime,
+    label: str,
+) -> History:
+    """Take one Adam step at each of the `rates`, and return the value of each loss at every step."""
+    # torch's Adam class imports its compiler, which takes longer than a whole fit; the function does not.
+    means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
+    counts = [parameter.new_zeros(()) for parameter in parameters]
+    constants = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
+    record = []
+    for rate in run.track(rates, len(rates), label):
+        with torch.enable_grad():
+            terms = next_losses()
+            total = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
+        gradients = list(torch.autograd.grad(total, parameters, materialize_grads=True))
+        with torch.no_grad():
+            adam(parameters, gradients, means, squares, [], counts, fused=True, lr=float(rate), **constants)  # type: ignore[arg-type]
+            record.append(torch.stack(list(terms.values())))
+    history = torch.stack(record).cpu().numpy()
+    if not (finite := np.isfinite(history).all(axis=1)).all():
+        msg = f"The loss stopped being finite at step {finite.argmin()} of {label}. Lower `learning_rate`."
+        raise FloatingPointError(msg)
+    return dict(zip(terms, history.T.copy(), strict=True))
+
+
+def _one_cycle(peak: float, n_steps: int) -> NDArray:
+    return peak * np.interp(np.arange(n_steps) / n_steps, [0, 0.1, 1], [0.1, 1, 0])
+
+
+def _batches(n_cells: int, size: int, rng: np.random.Generator) -> Iterator[NDArray]:
+    """Deal out the cells in random order, again and again."""
+    size = min(size, n_cells)
+    while True:
+        yield from rng.permutation(n_cells)[: n_cells - n_cells % size].reshape(-1, size)
+
+
+def flow_neighbors(walk: Walk, cells: NDArray, n_best: int, rng: np.random.Generator) -> NDArray:
+    """Return the `n_best` likeliest next cells (cells, j), as in the paper; for 0, one drawn from the walk."""
+    probabilities = walk.probabilities[cells]
+    if n_best:
+        places = np.argsort(-probabilities, axis=1)[:, :n_best]
+    else:
+        cumulative = probabilities.cumsum(axis=1)
+        places = (cumulative < rng.random((len(cells), 1)) * cumulative[:, -1:]).sum(axis=1, keepdims=True)
+    return walk.graph.neighbors[cells[:, None], places]
+
+
+def train_together(
+    xi: Embedder,
+    psi: VectorField,
+    features: NDArray,
+    walk: Walk,
+    distances: Distances,
+    settings: Settings,
+    rng: np.random.Generator,
+    run: Runtime,
+) -> History:
+    """Train both networks in place, on batches of centres, their flow neighbours and reference cells."""
+    on_device, batches = run.tensor(features), _batches(len(features), settings.batch_size, rng)
+    stress = losses.relative_stress if settings.stress == "relative" else losses.raw_stress
+
+    def next_losses() -> dict[str, Tensor]:
+        cells = next(batches)
+        neighbors = flow_neighbors(walk, cells, settings.n_flow_neighbors, rng)
+        references, target = distances.batch(cells, neighbors, rng)
+        placed = xi(on_device.index_select(0, run.tensor(np.concatenate([cells, neighbors.ravel(), references]))))
+        centers, ahead, far = placed.split([len(cells), neighbors.size, len(references)])
+        steps = ahead.view(*neighbors.shape, -1) - centers[:, None]
+        # Waves in psi would ripple the map, and must keep their length relative to it as it grows.
+        wavy = bool(settings.n_frequencies)
+        seen = placed.detach() / centers.detach().var(dim=0).sum().sqrt().clamp(min=1e-12) if wavy else placed
+        field = psi(seen[: len(cells)])
+
+        drawn = (losses.squared_distances(centers, far).clamp(min=0) + 1e-6).sqrt()
+        terms = {"distance": stress(drawn, run.tensor(target))}
+        if settings.neighbor_weight:
+            terms["neighbors"] = losses.neighbor_loss(centers, steps)
+        if settings.flow_loss == "contrastive":
+            terms["flow"] = losses.contrastive_flow_loss(centers, steps, field)
+        else:
+            flow_loss = losses.scaled_flow_loss if settings.flow_loss == "scaled" else losses.plain_flow_loss
+            terms["flow"] = flow_loss(steps, field)
+        if settings.smoothness_weight:
+            field_ahead = psi(seen[len(cells) : len(cells) + neighbors.size]).view(steps.shape)
+            terms["smoothness"] = losses.smoothness_loss(field, field_ahead)
+        return terms
+
+    weights = {
+        "distance": settings.distance_weight,
+        "neighbors": settings.neighbor_weight,
+        "flow": settings.flow_weight,
+        "smoothness": settings.smoothness_weight,
+    }
+    n_steps, peak = settings.n_steps or default_steps(len(features)), settings.learning_rate
+    rates = _one_cycle(peak, n_steps) if settings.anneal else np.full(n_steps, peak)
+    return _minimize(next_losses, weights, [*xi.parameters(), *psi.parameters()], rates, run, "training the map")
+
+
+def fit_field(psi: VectorField, positions: NDArray, arrows: NDArray, rng: np.random.Generator, run: Runtime) -> History:
+    """Train psi in place to give `arrows` at `positions`."""
+    inputs, targets, batches = run.tensor(positions), run.tensor(arrows), _batches(len(positions), 256, rng)
+
+    def next_losses() -> dict[str, Tensor]:
+        cells = run.tensor(next(batches))
+        return {"field": losses.plain_flow_loss(targets[cells, None], psi(inputs[cells]))}
+
+    rates = _one_cycle(2e-2, int(default_steps(len(positions)) * TUNE["fsteps"] / TUNE["steps"]))
+    return _minimize(next_losses, {"field": 1.0}, list(psi.parameters()), rates, run, "training the field")

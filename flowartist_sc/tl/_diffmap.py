@@ -1,0 +1,72 @@
+"""The directed diffusion map alone."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from .._anndata.keys import VELOCITY
+from .._anndata.read import Request
+from .._anndata.store import check_writable, writable
+from .._core.anchors import anchor_diffusion_map, choose_anchors
+from .._core.settings import check_integer, settings_for
+from ._common import RandomState, job_for
+
+EXACT_CELLS = 10_000
+
+
+def flow_diffmap(
+    adata: AnnData,
+    n_comps: int = 15,
+    *,
+    t: int = 1,
+    vkey: str = VELOCITY,
+    xkey: str | None = None,
+    use_rep: str | None = None,
+    neighbors_key: str | None = None,
+    gene_subset: str | Sequence[Any] | NDArray | None = None,
+    counts: bool | None = None,
+    preset: Literal["default", "paper"] = "default",
+    key_added: str | None = None,
+    random_state: RandomState = 0,
+    device: str | None = None,
+    copy: bool = False,
+    **options: Any,
+) -> AnnData | None:
+    """Compute the diffusion map of the directed random walk (Eq. 2 on P_sd).
+
+    Beyond 10,000 cells, the walk is merged onto that many and its eigenvectors are interpolated to the rest.
+
+    Parameters
+    ----------
+    adata
+        As for `tl.flowartist`.
+    n_comps
+        Number of coordinates. The constant one is left out.
+    t
+        Number of diffusion steps.
+    key_added
+        Write to `obsm[key_added]` and `uns[key_added]`.
+    vkey, xkey, use_rep, neighbors_key, gene_subset, counts, preset, random_state, device, copy, **options
+        As for `tl.flowartist`.
+
+    Returns
+    -------
+    `None`, or the copy. Writes `obsm["X_flow_diffmap"]`, and the eigenvalues and parameters to `uns["flow_diffmap"]`.
+    """
+    check_writable(adata, copy=copy)
+    check_integer("n_comps", n_comps, 1)
+    check_integer("t", t, 0)
+    settings = settings_for(preset, {**options, "n_eigenvectors": max(2, n_comps)})
+    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts)
+    with job_for("directed diffusion map", adata, request, settings, random_state, device) as job:
+        space = job.prepared.space
+        anchors = choose_anchors(space.points, job.rng, job.run, EXACT_CELLS)
+        diffusion = anchor_diffusion_map(
+            space.walk, anchors, n_comps, job.rng, renormalize=settings.renormalize, tolerance=1e-6
+        )
+    target = writable(adata, copy=copy)
+    target.obsm[key_added or "X_flow_diffmap"] = anchors.weights @ diffusion.coordinates(t)
+    target.uns[key_added or "flow_diffmap"] = {"eigenvalues": diffusion.eigenvalues, "params": job.params | {"t": t}}
+    return target if copy else None

@@ -1,0 +1,169 @@
+"""Learn a map with its field, or a field alone."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from .._anndata.keys import VELOCITY, Keys, field_keys, layout_key, map_keys, read_layout
+from .._anndata.model import model_to_dict
+from .._anndata.read import Request
+from .._anndata.store import check_writable, records, writable, write_flow
+from .._core.fit import Fit, fit_field_on, fit_map
+from .._core.settings import settings_for
+from .._logging import HINT, log
+from ._common import Job, RandomState, job_for
+
+
+def _write(adata: AnnData, keys: Keys, job: Job, fit: Fit, params: dict[str, Any], *, copy: bool) -> AnnData | None:
+    space = job.prepared.space
+    record = {"params": job.params | params, "history": fit.history}
+    if fit.model is not None:
+        record["model"] = model_to_dict(fit.model, job.source)
+    transitions, target = space.walk.matrix(), writable(adata, copy=copy)
+    write_flow(target, keys, fit.flow, record, {"speed": space.parts["speed"]}, new_layout=fit.model is not None)
+    target.obsp[keys.of("transitions")] = transitions
+    added = f"obsm[{keys.layout!r}], " * (fit.model is not None) + f"obsm[{keys.arrows!r}]"
+    log(
+        HINT,
+        f"    added {added}, obs[{keys.of('confidence')!r}], obsp[{keys.of('transitions')!r}], uns[{keys.record!r}]",
+    )
+    return target if copy else None
+
+
+def flowartist(
+    adata: AnnData,
+    *,
+    vkey: str = VELOCITY,
+    xkey: str | None = None,
+    use_rep: str | None = None,
+    neighbors_key: str | None = None,
+    gene_subset: str | Sequence[Any] | NDArray | None = None,
+    counts: bool | None = None,
+    n_neighbors: int = 30,
+    n_components: int = 2,
+    preset: Literal["default", "paper"] = "default",
+    key_added: str | None = None,
+    random_state: RandomState = 0,
+    device: str | None = None,
+    copy: bool = False,
+    **options: Any,
+) -> AnnData | None:
+    """Learn a map of the cells and a vector field on it, together.
+
+    Without velocities, steady-state ones are estimated from spliced and unspliced counts, in private.
+
+    Parameters
+    ----------
+    adata
+        Cells with velocities, or with counts to estimate them from. Layers may be dense, sparse or dask arrays.
+    vkey
+        The velocities, in `layers` or `obsm`. The default also finds dynamo's.
+    xkey
+        The positions whose rate of change the velocities are, in the same slot, or "X". By default the layer that the
+        estimator pairs with them, such as `Ms`.
+    use_rep
+        A representation in `obsm`, such as "X_harmony", that decides who is near whom.
+    neighbors_key
+        A neighbour graph in `uns`, such as BBKNN's, that decides who is near whom.
+    gene_subset
+        The genes whose velocities count: names, a mask or a column of `var`. By default those the estimator flags.
+    counts
+        Whether the positions are counts, to be compared on a log scale. By default their values tell.
+    n_neighbors
+        Number of neighbours of each cell.
+    n_components
+        Dimensions of the map: 2 or 3.
+    preset
+        "paper" is the method as printed by MacDonald et al.
+    key_added
+        Write to `obsm[key_added]` and `uns[key_added]`, and begin the other keys with it.
+    random_state
+        Seed or generator. The same seed gives the same arrays.
+    device
+        A torch device, such as "cuda". By default the CPU.
+    copy
+        Return a changed copy instead of writing to `adata`.
+    **options
+        The method's own options, such as `n_steps` or `beta`, which override the preset: see docs/method.md.
+
+    Returns
+    -------
+    `None`, or the copy. Nothing is written unless everything succeeds:
+
+    `obsm["X_flowartist"]`
+        The map, with its long axis horizontal and the net flow to the right.
+    `obsm["velocity_flowartist"]`
+        The field at each cell, also under `f"{vkey}_flowartist"`. Its length is not speed.
+    `obs["flowartist_confidence"]`
+        From 0 to 1: how far the cell's own velocity supports its arrow, against chance.
+    `obs["flowartist_speed"]`
+        Length of the velocity in gene space.
+    `obsp["flowartist_transitions"]`
+        The directed random walk, from before the embedding.
+    `obsm["flowartist_cells"]`, `uns["flowartist"]`
+        What plots and `tl.project` need; the parameters used, and the history of the losses.
+    """
+    check_writable(adata, copy=copy)
+    keys = map_keys(key_added, vkey)
+    if keys.record in adata.uns and keys.record not in records(adata):
+        msg = f"`uns[{keys.record!r}]` holds something else, which would be lost. Choose another `key_added`."
+        raise ValueError(msg)
+    settings = settings_for(preset, {"n_neighbors": n_neighbors, "n_components": n_components, **options})
+    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts)
+    with job_for("FlowArtist map", adata, request, settings, random_state, device) as job:
+        fit = fit_map(job.prepared, settings, job.rng, job.run)
+    return _write(adata, keys, job, fit, {"preset": preset, "n_steps": len(fit.history["distance"])}, copy=copy)
+
+
+def flow_field(
+    adata: AnnData,
+    basis: str = "umap",
+    *,
+    vkey: str = VELOCITY,
+    xkey: str | None = None,
+    use_rep: str | None = None,
+    neighbors_key: str | None = None,
+    gene_subset: str | Sequence[Any] | NDArray | None = None,
+    counts: bool | None = None,
+    n_neighbors: int = 30,
+    n_components: int | None = None,
+    random_state: RandomState = 0,
+    device: str | None = None,
+    copy: bool = False,
+    **options: Any,
+) -> AnnData | None:
+    """Learn only the field, on a layout that you already have.
+
+    This replaces scVelo's `velocity_graph` and `velocity_embedding`.
+
+    Parameters
+    ----------
+    adata
+        As for `tl.flowartist`.
+    basis
+        The layout in `obsm`, with or without its leading "X_", in any units. It stays as it is.
+    n_components
+        How many of its columns to use: 2 or 3. By default all of a 3-D layout, and otherwise the first two.
+    vkey, xkey, use_rep, neighbors_key, gene_subset, counts, n_neighbors, random_state, device, copy, **options
+        As for `tl.flowartist`.
+
+    Returns
+    -------
+    `None`, or the copy. Writes the arrows to `obsm[f"{vkey}_{basis}"]`, and the other results of `tl.flowartist` under
+    keys that begin with `f"flowartist_{basis}"`, such as `obs["flowartist_umap_confidence"]`.
+    """
+    check_writable(adata, copy=copy)
+    keys = field_keys(layout_key(adata, basis), vkey)
+    layout = read_layout(adata, keys.layout)
+    n_components = n_components or (3 if layout.shape[1] == 3 else 2)
+    settings = settings_for("default", {"n_neighbors": n_neighbors, "n_components": n_components, **options})
+    if layout.shape[1] < n_components or (len(layout) and not np.ptp(layout[:, :n_components], axis=0).any()):
+        msg = f"`obsm[{keys.layout!r}]` must spread the cells over {n_components} columns."
+        raise ValueError(msg)
+    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts)
+    with job_for(f"flow on {keys.basis!r}", adata, request, settings, random_state, device) as job:
+        fit = fit_field_on(layout[:, :n_components], job.prepared, settings, job.rng, job.run)
+    return _write(adata, keys, job, fit, {}, copy=copy)
