@@ -1,0 +1,7 @@
+"""Plots."""
+
+from ._arrows import flowartist_arrows
+from ._loss import flowartist_loss
+from ._stream import flowartist_stream
+
+__all__ = ["flowartist_arrows", "flowartist_loss", "flowartist_stream"]

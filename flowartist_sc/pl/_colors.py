@@ -1,0 +1,154 @@
+"""From `color=` to one colour per cell."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize, is_color_like, to_hex, to_rgba_array
+from natsort import natsorted
+from numpy.typing import NDArray
+
+from ._annotations import cell_values
+from ._options import Options
+
+MISSING_COLOR = "#d3d3d3"
+_PLAIN_COLOR = "#7fa6c9"
+_DEFAULT_KEYS = ("clusters", "louvain", "leiden")
+
+
+@dataclass(frozen=True)
+class Coloring:
+    """The values of one `color` key: categories with a palette, numbers with a scale, or neither."""
+
+    name: str
+    values: NDArray  # (n,) category codes with -1 for missing, or numbers with NaN for missing
+    palette: Sequence[str] = ()
+    categories: Sequence[str] = ()
+    scale: ScalarMappable | None = None
+
+    def missing(self) -> NDArray:
+        """Say which cells have no value."""
+        return self.values < 0 if self.scale is None else np.isnan(self.values)
+
+    def rgba(self, cells: NDArray) -> NDArray:
+        """Return the (m, 4) colours of the cells."""
+        if self.scale is None:
+            return to_rgba_array([*self.palette, MISSING_COLOR])[self.values[cells]]
+        return self.scale.to_rgba(self.values[cells])
+
+
+def read_colorings(adata: AnnData, color: Any, options: Options) -> list[Coloring]:
+    """Return one coloring for each panel that `color` asks for."""
+    if color is None:
+        color = options.get("c", next((key for key in _DEFAULT_KEYS if key in adata.obs.columns), _PLAIN_COLOR))
+    if isinstance(color, str):
+        return [_by_name(adata, color, options)]
+    if np.ndim(color) == 1 and len(color):
+        all_names = all(isinstance(key, str) for key in color)
+        if len(color) == adata.n_obs and not (all_names and all(_is_key(adata, key) for key in color)):
+            values = pd.Series(color)
+            if all_names and all(len(value) > 1 and is_color_like(value) for value in values.unique()):
+                codes, colors = pd.factorize(values)
+                return [Coloring("", codes, palette=list(colors))]
+            return [_from_values(adata, "", values, options)]
+        if all_names:
+            return [_by_name(adata, key, options) for key in color]
+    msg = f"`color` must be a column of `obs`, a gene, a colour, a list of these, or {adata.n_obs} values, one a cell."
+    raise ValueError(msg)
+
+
+def remember_palettes(adata: AnnData, colorings: Sequence[Coloring], options: Options) -> None:
+    """Store new category colours where scanpy looks for them."""
+    if adata.is_view:  # writing would turn the view into a copy
+        return
+    for coloring in colorings:
+        key = f"{coloring.name}_colors"
+        too_few = len(adata.uns.get(key, ())) < len(coloring.categories)
+        if coloring.name and coloring.categories and (too_few or "palette" in options):
+            adata.uns[key] = list(coloring.palette)
+
+
+def as_categorical(values: pd.Series) -> pd.Categorical:
+    """Return the values as categories, in the natural order that anndata gives to strings."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return pd.Categorical(values)
+    return pd.Categorical(values, categories=natsorted(values.dropna().unique()))
+
+
+def _is_key(adata: AnnData, key: str) -> bool:
+    return key in adata.obs.columns or key in adata.var_names or (adata.raw is not None and key in adata.raw.var_names)
+
+
+def _by_name(adata: AnnData, key: str, options: Options) -> Coloring:
+    if not _is_key(adata, key) and is_color_like(key):
+        return Coloring("", np.zeros(adata.n_obs, dtype=int), palette=[key])
+    values = cell_values(adata, key, layer=options.get("layer"), use_raw=options.get("use_raw"))
+    return _from_values(adata, key, values, options)
+
+
+def _from_values(adata: AnnData, name: str, values: pd.Series, options: Options) -> Coloring:
+    if pd.api.types.is_numeric_dtype(values) and not pd.api.types.is_bool_dtype(values):
+        numbers = values.to_numpy(dtype=float, na_value=np.nan)
+        numbers = np.where(np.isfinite(numbers), numbers, np.nan)
+        return Coloring(name, numbers, scale=_scale(numbers, options))
+
+    categorical = as_categorical(values)
+    categories = list(categorical.categories)
+    palette, stored = options.get("palette"), adata.uns.get(f"{name}_colors", ())
+    if palette is None:
+        palette = stored if len(stored) >= len(categories) > 0 else _default_palette(len(categories))
+    return Coloring(name, categorical.codes, _colors_for(categories, palette), [str(label) for label in categories])
+
+
+def _scale(numbers: NDArray, options: Options) -> ScalarMappable:
+    percentiles = np.atleast_1d(options.get("perc", (0, 100))).astype(float)
+    if percentiles.shape == (1,):  # one number clips the nearer end
+        percentiles = np.array([percentiles[0], 100] if percentiles[0] < 50 else [0, percentiles[0]])
+    if percentiles.shape != (2,) or not 0 <= percentiles[0] < percentiles[1] <= 100:
+        msg = f"`perc` must be a lower and an upper percentile, such as (2, 98), not {options['perc']!r}."
+        raise ValueError(msg)
+    low, high = (0, 1) if np.isnan(numbers).all() else np.nanpercentile(numbers, percentiles)
+    colormap = mpl.colormaps.get_cmap(options.get("color_map", mpl.rcParams["image.cmap"])).with_extremes(
+        bad=MISSING_COLOR
+    )
+    norm = Normalize(options.get("vmin", low), options.get("vmax", high))
+    if norm.vmin == norm.vmax:  # a constant, such as a silent gene, takes the lowest colour
+        norm.vmax = low + (abs(low) or 1)
+    return ScalarMappable(norm, colormap)
+
+
+def _default_palette(n_categories: int) -> Sequence[Any]:
+    """Choose as scanpy does."""
+    colors = mpl.rcParams["axes.prop_cycle"].by_key().get("color", [])
+    if len(colors) >= n_categories:
+        return colors
+    from scanpy.plotting import palettes
+
+    fitting = (p for p in (palettes.default_20, palettes.default_28, palettes.default_102) if len(p) >= n_categories)
+    return next(fitting, ["grey"])
+
+
+def _colors_for(categories: list[Any], palette: Any) -> list[str]:
+    if isinstance(palette, str) and palette in mpl.colormaps:
+        palette = mpl.colormaps[palette](np.linspace(0, 1, len(categories)))
+    elif isinstance(palette, ListedColormap):
+        palette = palette.colors
+    elif isinstance(palette, Mapping):
+        if absent := [category for category in categories if category not in palette]:
+            msg = f"`palette` has no colour for {absent}. Give one for each of {categories}."
+            raise KeyError(msg)
+        palette = [palette[category] for category in categories]
+    elif hasattr(palette, "by_key"):  # a cycler
+        palette = palette.by_key()["color"]
+
+    colors = list(islice(cycle([palette] if isinstance(palette, str) else palette), len(categories)))
+    if len(colors) < len(categories) or not all(is_color_like(color) for color in colors):
+        msg = f"A palette must be a colour map's name, a list of colours or a dict of them, not {palette!r}."
+        raise ValueError(msg)
+    return [to_hex(color) for color in colors]

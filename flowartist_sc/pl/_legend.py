@@ -1,0 +1,118 @@
+"""The key to a panel's colours: labels on the map, a legend or a colour bar."""
+
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib import patheffects
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
+from numpy.typing import NDArray
+from scipy.ndimage import distance_transform_edt, maximum_filter, uniform_filter
+
+from ._colors import MISSING_COLOR, Coloring
+from ._dots import inches_per_unit
+from ._options import Options
+from ._scene import Scene
+from ._text import PLAIN, plain_legend
+
+_MOST_LABELS_ON_DATA = 24
+_LEGEND_ROWS = 18
+_PIXELS = 160  # along the longest side of the raster on which labels are placed
+_LIGHTEST_TEXT = 0.42
+
+
+def draw_key(ax: Axes, scene: Scene, coloring: Coloring, cells: NDArray, options: Options) -> None:
+    """Explain the colours of the cells in the mask."""
+    font = FontProperties(size=options.get("legend_fontsize", 9), weight=options.get("legend_fontweight", "normal"))
+    if coloring.scale is not None and options.get("colorbar", True):
+        assert ax.figure is not None
+        bar = ax.figure.colorbar(coloring.scale, cax=ax.inset_axes((1.02, 0.25, 0.018, 0.5)))
+        bar.ax.locator_params(nbins=4)
+        bar.ax.tick_params(labelsize=font.get_size_in_points(), length=2, width=0.5)
+        bar.ax.spines["outline"].set_visible(False)
+    if not coloring.categories:
+        return
+
+    codes = np.unique(coloring.values[cells])
+    flat = scene.positions.shape[1] == 2
+    location = options.get("legend_loc", "on data" if len(codes) <= _MOST_LABELS_ON_DATA else "right margin")
+    if location == "on data" and flat:
+        font.set_weight(options.get("legend_fontweight", "bold"))
+        _label_map(ax, scene, coloring, cells, font)
+    elif location != "none":
+        _legend(ax, coloring, [*codes[codes >= 0], *codes[codes < 0]], str(location), font)
+
+
+def _legend(ax: Axes, coloring: Coloring, codes: list[int], location: str, font: FontProperties) -> None:
+    colors, labels = [*coloring.palette, MISSING_COLOR], [*coloring.categories, "NA"]
+    place: dict[str, Any] = {"loc": location}
+    if location in ("right margin", "on data"):
+        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+    handles = [Line2D([], [], color=colors[code], marker="o", markeredgewidth=0, linestyle="") for code in codes]
+    ncols = math.ceil(len(codes) / _LEGEND_ROWS)
+    plain_legend(ax, handles, [labels[code] for code in codes], prop=font, ncols=ncols, handletextpad=0.1, **place)
+
+
+def _label_map(ax: Axes, scene: Scene, coloring: Coloring, cells: NDArray, font: FontProperties) -> None:
+    """Write each category's name at the edge of its cells, where it hides the fewest lines and no other name."""
+    pixel = scene.sides.max() / _PIXELS
+    shape = np.ceil(scene.sides / pixel).astype(int)
+    pixels = np.floor((scene.frame.to_unit(scene.positions) - scene.window[0]) / pixel)
+    visible = cells & ((pixels >= 0) & (pixels < shape)).all(axis=1)
+    index, codes = np.ravel_multi_index(tuple(pixels[visible].astype(int).T), tuple(shape)), coloring.values[visible]
+
+    def counts_of(members: NDArray) -> NDArray:
+        return np.bincount(members, minlength=shape.prod()).reshape(shape).astype(float)
+
+    occupied, taken = maximum_filter(counts_of(index) > 0, 3), np.zeros(shape, dtype=bool)
+    points_per_pixel = 72 * inches_per_unit(ax, scene) * pixel
+    present, sizes = np.unique(codes[codes >= 0], return_counts=True)
+    for code in present[np.argsort(sizes)]:  # small groups have the least choice, so they go first
+        label = coloring.categories[code]
+        box = np.ceil((_text_size(label, font) + 3) / points_per_pixel).astype(int)
+        spot = _best_spot(counts_of(index[codes == code]), occupied, taken, box)
+        reach = box // 2 + [box[1], 0]  # names side by side must not read as one
+        taken[tuple(map(slice, np.maximum(spot - reach, 0), spot + reach + 1))] = True
+        x, y = scene.frame.to_map(scene.window[0] + (spot + 0.5) * pixel)
+        outline = [patheffects.withStroke(linewidth=2, foreground="white")]
+        color = _legible(coloring.palette[code])
+        ax.text(x, y, label, color=color, font=font, ha="center", va="center", path_effects=outline, zorder=6, **PLAIN)
+
+
+def _best_spot(counts: NDArray, occupied: NDArray, taken: NDArray, box: NDArray) -> NDArray:
+    """Return the pixel on which to centre a label of size `box`, given a raster of its group's cell counts."""
+    grid = np.moveaxis(np.indices(counts.shape), 0, -1)
+    density = uniform_filter(counts, 9)
+    body = (counts > 0) & (density >= 0.25 * density[counts > 0].max())  # without its strays
+    centre = np.average(grid[body], weights=counts[body], axis=0)
+    anchor = grid[body][np.linalg.norm(grid[body] - centre, axis=1).argmin()]  # a ring's centre is not on the ring
+
+    def covered(raster: NDArray, outside: float = 0) -> NDArray:
+        return uniform_filter(raster.astype(float), box, mode="constant", cval=outside)
+
+    own = maximum_filter(body, 3)
+    cost = (
+        np.linalg.norm(grid - anchor, axis=-1)
+        + 2 * distance_transform_edt(~maximum_filter(body, box))
+        + 35 * np.sqrt(np.abs(covered(own)))
+        + 60 * np.sqrt(np.abs(covered(occupied & ~own)))
+        + 500 * np.sqrt(np.abs(covered(taken, outside=1)))
+    )
+    return np.array(np.unravel_index(cost.argmin(), cost.shape))
+
+
+def _text_size(label: str, font: FontProperties) -> NDArray:
+    lines = label.split("\n")
+    width = max(text_to_path.get_text_width_height_descent(line, font, ismath=False)[0] for line in lines)
+    return np.array([width, font.get_size_in_points() * len(lines)])
+
+
+def _legible(color: str) -> tuple[float, ...]:
+    """Darken a colour until it reads on white."""
+    rgb = np.array(to_rgb(color))
+    lightness = rgb @ [0.3, 0.59, 0.11]
+    return tuple(rgb * _LIGHTEST_TEXT / max(lightness, _LIGHTEST_TEXT))

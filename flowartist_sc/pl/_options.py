@@ -1,0 +1,150 @@
+"""The keywords of the map plots, and their checks. `docs/plotting.md` describes each."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from numbers import Integral, Real
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from matplotlib.colors import Colormap, is_color_like
+from matplotlib.legend import Legend
+from matplotlib.typing import ColorType
+from numpy.typing import ArrayLike
+
+from .._core.streamlines import SIGNS, Direction
+
+Options: TypeAlias = Mapping[str, Any]  # keywords that have passed `checked_options`
+
+
+class FigureOptions(TypedDict, total=False):
+    """Keywords that every plot takes."""
+
+    figsize: tuple[float, float] | None
+    dpi: float | None
+    return_fig: bool | None
+
+
+class MapOptions(FigureOptions, total=False):
+    """Keywords shared by the stream and arrow plots. `None` always means the default."""
+
+    # Which cells and arrows
+    vkey: str | None
+    groups: Any
+    components: str | Sequence[int] | None
+    recompute: bool | None
+    X: ArrayLike | None
+    V: ArrayLike | None
+    # The field, and what of it is drawn
+    min_confidence: float | None
+    smooth: float | None
+    n_neighbors: int | None
+    min_mass: float | None
+    cutoff_perc: float | None
+    density: float | tuple[float, float] | None
+    arrow_size: float | None
+    arrow_color: ColorType | None
+    # Dots
+    c: Any
+    layer: str | None
+    use_raw: bool | None
+    palette: str | Sequence[ColorType] | Mapping[Any, ColorType] | None
+    color_map: str | Colormap | None
+    cmap: str | Colormap | None
+    perc: float | Sequence[float] | None
+    vmin: float | None
+    vmax: float | None
+    sort_order: bool | None
+    size: float | ArrayLike | None
+    alpha: float | None
+    rasterized: bool | None
+    # Text and layout
+    title: str | Sequence[str] | None
+    fontsize: float | str | None
+    legend_loc: str | bool | None
+    legend_fontsize: float | str | None
+    legend_fontweight: int | str | None
+    colorbar: bool | None
+    xlabel: str | None
+    ylabel: str | None
+    xlim: tuple[float, float] | None
+    ylim: tuple[float, float] | None
+    frameon: bool | None
+    ncols: int | None
+
+
+class StreamOptions(MapOptions, total=False):
+    """Keywords of the stream plot."""
+
+    linewidth: float | Literal["confidence"] | None
+    arrow_style: str | None
+    max_length: float | None
+    integration_direction: Direction | None
+
+
+class ArrowOptions(MapOptions, total=False):
+    """Keywords of the arrow plot."""
+
+    arrow_length: float | None
+
+
+_ALIASES = {"cmap": "color_map"}
+_RANGES = {
+    "alpha": (0, 1),
+    "arrow_length": (0.01, 100),
+    "arrow_size": (0, 100),
+    "cutoff_perc": (0, 100),
+    "density": (0.1, 20),
+    "dpi": (1, 10_000),
+    "linewidth": (0, 100),
+    "max_length": (0.02, 100),
+    "min_confidence": (0, 1),
+    "min_mass": (0, 10),
+    "n_neighbors": (1, 10_000),
+    "ncols": (1, 1000),
+    "smooth": (0, 100),
+}
+_CHOICES = {
+    "integration_direction": list(SIGNS),
+    "legend_loc": ["on data", "right margin", "none", *Legend.codes],
+}
+
+
+def checked_options(options: Mapping[str, Any], known: type[FigureOptions]) -> dict[str, Any]:
+    """Refuse unknown keywords and bad values; return the rest under their main names, without any `None`."""
+    names = sorted(known.__annotations__)
+    for name in options:
+        if name not in names:
+            hint = "".join(f" Did you mean `{match}`?" for match in get_close_matches(name, names, n=1))
+            msg = f"Unknown keyword `{name}`.{hint} The further keywords are {', '.join(names)}."
+            raise TypeError(msg)
+
+    given: dict[str, Any] = {_ALIASES.get(name, name): value for name, value in options.items() if value is not None}
+    if isinstance(density := given.get("density"), tuple | list):
+        given["density"] = sum(density) / len(density)  # both axes have one scale, so lines have one spacing
+    if isinstance(location := given.get("legend_loc"), bool):
+        given["legend_loc"] = "right margin" if location else "none"
+
+    for name, value in given.items():
+        if name in _RANGES and not (name == "linewidth" and isinstance(value, str) and value == "confidence"):
+            _check_range(name, value, *_RANGES[name])
+        if name in _CHOICES:
+            check_choice(name, value, _CHOICES[name])
+    if not is_color_like(given.get("arrow_color", "black")):
+        msg = (
+            f"`arrow_color` must be one matplotlib colour, such as 'black' or '#555555', not {given['arrow_color']!r}."
+        )
+        raise ValueError(msg)
+    return given
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    """Refuse a value that is not among the choices."""
+    if value not in choices:
+        msg = f"`{name}` must be one of {list(choices)}, not {value!r}."
+        raise ValueError(msg)
+
+
+def _check_range(name: str, value: object, low: float, high: float) -> None:
+    whole = name in ("n_neighbors", "ncols")
+    if not (isinstance(value, Real) and low <= float(value) <= high and (isinstance(value, Integral) or not whole)):
+        msg = f"`{name}` must be a {'whole ' * whole}number from {low} to {high}, not {value!r}."
+        raise ValueError(msg)
