@@ -9,22 +9,20 @@ from scipy.spatial import KDTree
 
 from .arrays import norm, unit
 
-MIN_CONFIDENCE = 0.2  # between what noise reaches and what real trajectories have
+MIN_CONFIDENCE = 0.15  # between what noise reaches and what real trajectories have
 
 # Lengths are fractions of the map's longest side.
 _POOL_WIDTH = 1 / 160
 _MIN_RADIUS = 0.012
 _MAX_RADIUS = 0.016  # unless the whole map is sparser than this
 _REACH_ACROSS = 0.85  # radii from the nearest cell
-_REACH_ALONG = 2.0  # farther, to bridge the gaps of a beaded branch
+_REACH_ALONG = 1.6  # farther, to bridge the gaps of a beaded branch
 _MIN_CELLS_NEARBY = 1.1  # a stray cell carries no field
 _MIN_AGREEMENT = 0.3  # length of the mean arrow over the mean length; below it, opposed flows cancel
 _MIN_AGREEMENT_IN_GAPS = 0.95  # or paths would hop between populations that go different ways
-_RADIUS_POOLS = 4
 _CONFIDENCE_CELLS = 250
 _CONFIDENCE_RADII = 3  # so that a small island is judged by its own cells
-_THIN_VARIANCE = 0.38  # across the flow, in squared radii; a broad population has 1 inside and 0.36 at its edge
-_CENTRING = 0.8
+_THIN_VARIANCE = 0.5  # across the flow, in squared radii; a broad population has 1 inside and 0.36 at its edge
 
 
 @dataclass(frozen=True)
@@ -130,6 +128,7 @@ class Field:
         spacing = distances[:, :5][:, -1]
         widest = np.clip(1.4 * np.median(spacing), _MAX_RADIUS, 0.12)
         self._radii = np.clip(1.2 * spacing[neighbors[:, :8]].mean(axis=1), _MIN_RADIUS, widest)
+        self._usual_radius = np.median(self._radii)
 
         # Velocities are smoothed over dozens of cells, and so is their luck: only several times as many average it out.
         counts = self.counts[neighbors]
@@ -142,13 +141,9 @@ class Field:
         distances, neighbors = self._tree.query(points, k)
         return distances.reshape(-1, k), neighbors.reshape(-1, k)
 
-    def _radius(self, neighbors: NDArray) -> NDArray:
-        return self._radii[neighbors[:, :_RADIUS_POOLS]].mean(axis=1, keepdims=True)
-
-    def gap(self, points: NDArray) -> NDArray:
-        """Return the distance to the nearest cell in kernel radii, at a fraction of the cost of the whole field."""
-        distances, neighbors = self._nearest(points, _RADIUS_POOLS)
-        return distances[:, 0] / self._radius(neighbors)[:, 0]
+    def closeness(self, points: NDArray) -> NDArray:
+        """Rate points from 1, on a cell, to 0, in what counts as empty space on this map."""
+        return np.interp(self._tree.query(points)[0] / self._usual_radius, [0.2, 0.55], [1, 0])
 
     def share_below(self, min_confidence: float) -> float:
         """Return the fraction of cells whose local confidence is under the threshold."""
@@ -157,7 +152,7 @@ class Field:
     def __call__(self, points: NDArray) -> FieldValues:
         """Evaluate the field at (m, dims) points in unit coordinates."""
         distances, neighbors = self._nearest(points, self._n_neighbors + 1)
-        radius = self._radius(neighbors)
+        radius = self._radii[neighbors[:, :4]].mean(axis=1, keepdims=True)
         counts, scaled = self.counts[neighbors], (distances / radius) ** 2 / 2
         cells_nearby = (counts * np.exp(-scaled / 2)).sum(axis=1)
 
@@ -196,4 +191,4 @@ def _centring(across: NDArray, weights: NDArray) -> NDArray:
     """
     centre = (weights[:, None] @ across)[:, 0]
     variance = np.einsum("mk,mkd,mkd->m", weights, across, across) - (centre**2).sum(axis=1)
-    return _CENTRING * np.clip(1 - variance / _THIN_VARIANCE, 0, 1)[:, None] * centre
+    return np.clip(1 - variance / _THIN_VARIANCE, 0, 1)[:, None] * centre

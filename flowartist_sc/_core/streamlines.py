@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import gaussian_filter1d
 from scipy.spatial import KDTree
 
-from .arrays import unit
+from .arrays import norm, unit
 from .field import MIN_CONFIDENCE, Field, FieldValues, spread_sample
 
 Direction = Literal["forward", "backward", "both"]
@@ -22,6 +22,7 @@ _MAX_TURN = np.radians(60)  # in one step; only sources and sinks turn faster
 _LAP_TURN = 1.5 * np.pi  # a closed curve turns by 2 pi or more
 _LAP_DISTANCE = 0.02
 _TIP_GAP = 0.5  # kernel radii; a path may cross a wider gap, but not end in one
+_MAX_SEED_PULL = 0.2  # from a seed on the fringe both halves bend inward, which leaves a kink
 _CLOSEST = 0.5  # spacings; lines start a whole spacing apart and end when they have converged to this
 _SHORTEST = 1.5  # spacings
 
@@ -36,6 +37,7 @@ class Tracer:
     min_arrow_length: float = 0
     max_length: float = 4
     step: float = 0.005
+    steering: float = 0.6  # weight of the pull toward the centre of a thin branch
 
     def supported(self, values: FieldValues) -> NDArray:
         """Say where the field may be drawn or followed."""
@@ -62,7 +64,7 @@ class Tracer:
         trails[:, middle], points = seeds, seeds[path]
         for step in range(middle + 1):
             values = self.field(points)
-            heading = unit(sign[:, None] * values.direction + values.centring)
+            heading = unit(sign[:, None] * values.direction + self.steering * values.centring)
             if step == 0:
                 previous = heading
             turn = np.arccos(np.clip((heading * previous).sum(axis=1), -1, 1))
@@ -145,7 +147,7 @@ class _Canvas:
     def fill(self, paths: list[NDArray], field: Field, min_gain: float) -> None:
         """Add stretches of the paths, always the one that passes over the most cells in open space."""
         paths = [path for path in paths if len(path) >= min_gain]
-        worths = [np.interp(field.gap(path), [_TIP_GAP / 2, 1.2 * _TIP_GAP], [1, 0]) for path in paths]
+        worths = [field.closeness(path) for path in paths]
         queue = [(-worth.sum(), index) for index, worth in enumerate(worths)]
         heapq.heapify(queue)
         while queue:
@@ -174,7 +176,7 @@ def evenly_spaced(tracer: Tracer, spacing: float, window: NDArray | None = None)
 
     seeds = tracer.field.points[~outside(tracer.field.points)]
     values = tracer.field(seeds)
-    usable = tracer.supported(values)
+    usable = tracer.supported(values) & (norm(values.centring) < _MAX_SEED_PULL)
     if not usable.any():
         return []
     seeds, directions = seeds[usable], values.direction[usable]

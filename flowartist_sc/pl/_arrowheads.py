@@ -21,7 +21,7 @@ def head_shape(style: str | None) -> tuple[Path, bool]:
     if style is None:
         return _DART, True
     try:
-        shaft = Path([(-0.5, 0), (0.5, 0)])
+        shaft = Path([(-0.5, 0), (0, 0), (0.5, 0)], [Path.MOVETO, Path.CURVE3, Path.CURVE3])  # some need a curve
         paths, filled = ArrowStyle(style)(shaft, 1.8, 0)  # type: ignore[operator]  # the stubs lack the factory
     except (TypeError, ValueError) as error:
         msg = f"`arrow_style` must be one of {list(ArrowStyle.get_styles())}, not {style!r}."

@@ -9,20 +9,21 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from numpy.typing import ArrayLike, NDArray
+from scipy.spatial import KDTree
 
-from .._core.field import spread_sample
+from .._core.field import Field, spread_sample
 from ._colors import Coloring
-from ._dots import drawing_order, is_rasterized, topmost
+from ._dots import drawing_order, is_rasterized, mark_scale, topmost
 from ._figure import PlotResult, SavePath
 from ._options import ArrowOptions, Options, checked_options
-from ._panels import INK, draw_panels, mark_scale, opacity
+from ._panels import INK, draw_panels, opacity
 from ._scene import Scene, Subset, read_scene
 
 # Fractions of the view's longest side, by number of dimensions.
-_GRID_SPACING = {2: 0.027, 3: 0.055}
-_CELL_ARROW_LENGTH = {2: 0.016, 3: 0.035}
+_GRID_SPACING = {2: 0.027, 3: 0.07}
+_CELL_ARROW_LENGTH = {2: 0.019, 3: 0.035}
 
-_MANY_TO_THIN = 5000
+_MANY_TO_THIN = 2000
 
 
 def flowartist_arrows(
@@ -47,7 +48,7 @@ def flowartist_arrows(
         As in `flowartist_stream`. A three-dimensional map is drawn in 3-D unless `components` picks two of its axes.
     grid
         Whether to draw one dark arrow in each occupied box of a grid, instead of one per cell in the cell's colour.
-        Above 5,000 cells, per-cell arrows that would lie under others are left out.
+        Above 2,000 cells, per-cell arrows that would lie under others are left out.
     **keywords
         `arrow_length` (a factor), and those of `flowartist_stream` except `linewidth`, `arrow_style`, `max_length` and
         `integration_direction`. `density` (1) scales the fineness of the grid; per cell, it is the fraction drawn.
@@ -71,13 +72,13 @@ def _draw_arrows(ax: Axes, coloring: Coloring, subset: Subset, *, scene: Scene, 
     n_dims, field = points.shape[1], subset.tracer.field
     if grid:
         spacing = scene.view_size * _GRID_SPACING[n_dims] / density
-        points, length = field.points[spread_sample(field.points, spacing)], 0.8 * spacing
+        points, length = _grid_points(field, spacing), 0.8 * spacing
         colors = np.tile(to_rgba(INK), (len(points), 1))
     else:
         length = scene.view_size * _CELL_ARROW_LENGTH[n_dims]
         cells = drawing_order(coloring, subset.cells, options)
         if len(cells) > _MANY_TO_THIN:
-            cells = topmost(points, cells, length / 2)
+            cells = topmost(points, cells, 0.6 * length)
         cells = cells[np.random.default_rng(0).random(len(cells)) < density]
         points, colors = points[cells], coloring.rgba(cells)
     if "arrow_color" in options:
@@ -92,12 +93,20 @@ def _draw_arrows(ax: Axes, coloring: Coloring, subset: Subset, *, scene: Scene, 
         _quiver(ax, scene.frame.to_map(points[drawn]), arrows[drawn], colors[drawn], width, rasterized)
 
 
+def _grid_points(field: Field, spacing: float) -> NDArray:
+    """Return the nodes of a grid that lie on cells, and cells on whatever passes between the nodes."""
+    cells = field.points[spread_sample(field.points, spacing)]
+    nodes = np.unique(np.round(cells / spacing), axis=0) * spacing
+    nodes = nodes[field.closeness(nodes) > 0]
+    return np.vstack([nodes, cells[KDTree(nodes).query(cells)[0] > 0.85 * spacing]])
+
+
 def _quiver(ax: Axes, points: NDArray, arrows: NDArray, colors: NDArray, width: float, rasterized: bool) -> None:
     """Draw arrows centred on the points, `width` printer's points wide."""
     style: dict[str, Any]
     if ax.name == "3d":
         # Matplotlib draws all shafts, then one barb of each arrow, then the other.
-        style = {"colors": np.tile(colors, (3, 1)), "linewidths": width, "arrow_length_ratio": 0.45}
+        style = {"colors": np.tile(colors, (3, 1)), "linewidths": width, "arrow_length_ratio": 0.6}
     else:
         style = {"color": colors, "angles": "xy", "scale_units": "xy", "scale": 1, "units": "inches"}
         style |= {"width": width / 72, "headwidth": 4.5, "headlength": 5.5, "headaxislength": 4.5}

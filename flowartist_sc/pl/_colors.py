@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, Normalize, is_color_like, to_hex, to_rgba_array
+from matplotlib.colors import Colormap, Normalize, is_color_like, to_hex, to_rgba_array
 from natsort import natsorted
 from numpy.typing import NDArray
 
@@ -47,6 +47,8 @@ def read_colorings(adata: AnnData, color: Any, options: Options) -> list[Colorin
     """Return one coloring for each panel that `color` asks for."""
     if color is None:
         color = options.get("c", next((key for key in _DEFAULT_KEYS if key in adata.obs.columns), _PLAIN_COLOR))
+    if isinstance(color, tuple) and is_color_like(color):
+        color = to_hex(color)
     if isinstance(color, str):
         return [_by_name(adata, color, options)]
     if np.ndim(color) == 1 and len(color):
@@ -117,10 +119,13 @@ def _scale(numbers: NDArray, options: Options) -> ScalarMappable:
     colormap = mpl.colormaps.get_cmap(options.get("color_map", mpl.rcParams["image.cmap"])).with_extremes(
         bad=MISSING_COLOR
     )
-    norm = Normalize(options.get("vmin", low), options.get("vmax", high))
-    if norm.vmin == norm.vmax:  # a constant, such as a silent gene, takes the lowest colour
-        norm.vmax = low + (abs(low) or 1)
-    return ScalarMappable(norm, colormap)
+    low, high = options.get("vmin", low), options.get("vmax", high)
+    if low > high:
+        msg = f"The colour scale would run from {low:g} down to {high:g}. Make `vmin` smaller than `vmax`."
+        raise ValueError(msg)
+    if low == high:  # a constant, such as a silent gene, takes the lowest colour
+        high = low + (abs(low) or 1)
+    return ScalarMappable(Normalize(low, high), colormap)
 
 
 def _default_palette(n_categories: int) -> Sequence[Any]:
@@ -135,10 +140,8 @@ def _default_palette(n_categories: int) -> Sequence[Any]:
 
 
 def _colors_for(categories: list[Any], palette: Any) -> list[str]:
-    if isinstance(palette, str) and palette in mpl.colormaps:
-        palette = mpl.colormaps[palette](np.linspace(0, 1, len(categories)))
-    elif isinstance(palette, ListedColormap):
-        palette = palette.colors
+    if isinstance(palette, Colormap) or (isinstance(palette, str) and palette in mpl.colormaps):
+        palette = mpl.colormaps.get_cmap(palette)(np.linspace(0, 1, len(categories)))
     elif isinstance(palette, Mapping):
         if absent := [category for category in categories if category not in palette]:
             msg = f"`palette` has no colour for {absent}. Give one for each of {categories}."

@@ -26,6 +26,11 @@ def inches_per_unit(ax: Axes, scene: Scene) -> float:
     return float((inches / scene.sides[:2]).min())
 
 
+def mark_scale(ax: Axes, scene: Scene) -> float:
+    """Return the factor by which lines, arrowheads and labels shrink in a small panel."""
+    return float(np.clip(inches_per_unit(ax, scene) * scene.sides.max() / 6, 0.3, 1) ** 0.6)
+
+
 def drawing_order(coloring: Coloring, cells: NDArray, options: Options) -> NDArray:
     """Order the cells of a mask from bottom to top: missing values first, then at random or by value."""
     order = np.random.default_rng(0).permutation(np.flatnonzero(cells))  # so that no category covers another
@@ -66,6 +71,7 @@ def draw_dots(ax: Axes, scene: Scene, coloring: Coloring, cells: NDArray, option
                 linewidths=0,
                 rasterized=is_rasterized(len(points), options),
                 zorder=1,
+                **({"depthshade": False} if ax.name == "3d" else {}),
                 gid="other cells" if backdrop else "cells",
             )
 
@@ -81,7 +87,8 @@ def _areas(scene: Scene, points: NDArray, scale: float, options: Options) -> NDA
     if (size := options.get("size")) is None:
         # Thin maps get dots wide enough to show beside a streamline; crowded ones get finer dots.
         covered = (grid_boxes(points[:: 1 + len(points) // 20_000, :2], 0.01).max() + 1) * 0.01**2
-        diameter = np.clip(0.003 / np.sqrt(covered) + 0.15 / np.sqrt(len(points)), 0.008, 0.022)
+        diameter = 0.003 / np.sqrt(covered) + 0.15 / np.sqrt(len(points))
+        diameter = np.clip(max(diameter, 1.4 * np.sqrt(covered / len(points))), 0.008, 0.022)
         return np.full(len(points), (diameter * scale * scene.view_size) ** 2)
     sizes = np.asarray(size, dtype=float)
     if sizes.shape not in ((), (len(points),)) or not (np.isfinite(sizes) & (sizes >= 0)).all():

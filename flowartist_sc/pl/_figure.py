@@ -105,7 +105,5 @@ def _save(figure: Figure, path: Path | None, dpi: float | None) -> None:
         return
     if dpi is None:
         dpi = _PRINT_DPI if plt.rcParams["savefig.dpi"] == "figure" else plt.rcParams["savefig.dpi"]
-    # A laid-out figure keeps its exact size; any other is cropped, or its legends would be cut off.
-    bounds = None if figure.get_layout_engine() else "tight"
     with written_atomically(path) as temporary:
-        figure.savefig(temporary, dpi=dpi, bbox_inches=bounds)
+        figure.savefig(temporary, dpi=dpi, bbox_inches="tight")  # or a long legend would be cut off

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt, maximum_filter, uniform_filter
 
 from ._colors import MISSING_COLOR, Coloring
-from ._dots import inches_per_unit
+from ._dots import inches_per_unit, mark_scale
 from ._options import Options
 from ._scene import Scene
 from ._text import PLAIN, plain_legend
@@ -27,7 +27,8 @@ _LIGHTEST_TEXT = 0.42
 
 def draw_key(ax: Axes, scene: Scene, coloring: Coloring, cells: NDArray, options: Options) -> None:
     """Explain the colours of the cells in the mask."""
-    font = FontProperties(size=options.get("legend_fontsize", 9), weight=options.get("legend_fontweight", "normal"))
+    size = options.get("legend_fontsize", max(9 * mark_scale(ax, scene), 6))
+    font = FontProperties(size=size, weight=options.get("legend_fontweight", "normal"))
     if coloring.scale is not None and options.get("colorbar", True):
         assert ax.figure is not None
         bar = ax.figure.colorbar(coloring.scale, cax=ax.inset_axes((1.02, 0.25, 0.018, 0.5)))

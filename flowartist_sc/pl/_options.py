@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, Literal, TypeAlias, TypedDict
 
+import numpy as np
 from matplotlib.colors import Colormap, is_color_like
 from matplotlib.legend import Legend
 from matplotlib.typing import ColorType
@@ -101,6 +102,8 @@ _RANGES = {
     "n_neighbors": (1, 10_000),
     "ncols": (1, 1000),
     "smooth": (0, 100),
+    "vmax": (-np.inf, np.inf),
+    "vmin": (-np.inf, np.inf),
 }
 _CHOICES = {
     "integration_direction": list(SIGNS),
@@ -126,6 +129,12 @@ def checked_options(options: Mapping[str, Any], known: type[FigureOptions]) -> d
     for name, value in given.items():
         if name in _RANGES and not (name == "linewidth" and isinstance(value, str) and value == "confidence"):
             _check_range(name, value, *_RANGES[name])
+        if name in ("layer", "vkey") and not isinstance(value, str):
+            msg = f"`{name}` must be one name, not {value!r}. Draw several with one call each, on your own `ax`."
+            raise TypeError(msg)
+        if name == "figsize" and np.shape(value) != (2,):
+            msg = f"`figsize` must be a width and a height in inches, such as (6, 4), not {value!r}."
+            raise ValueError(msg)
         if name in _CHOICES:
             check_choice(name, value, _CHOICES[name])
     if not is_color_like(given.get("arrow_color", "black")):

@@ -31,11 +31,6 @@ def opacity(confidence: NDArray, min_confidence: float) -> NDArray:
     return np.interp(confidence, [min_confidence, min_confidence + _FADE_WIDTH], [_FAINTEST, 1])
 
 
-def mark_scale(ax: Axes, scene: Scene) -> float:
-    """Return the factor by which lines and arrowheads shrink in a small panel."""
-    return float(np.clip(inches_per_unit(ax, scene) * scene.sides.max() / 6, 0.3, 1) ** 0.6)
-
-
 def draw_panels(
     adata: AnnData,
     scene: Scene,
@@ -121,7 +116,8 @@ def _note(subset: Subset) -> str:
     share = subset.tracer.field.share_below(threshold)
     if share < _NOTEWORTHY_SHARE:
         return ""
-    return f"Flow omitted for {share:.0%} of cells: velocities do not support a direction (confidence < {threshold:g})."
+    rule = f"(confidence < {threshold:g})".replace(" ", "\N{NO-BREAK SPACE}")
+    return f"Flow omitted for {share:.0%} of cells: velocities do not support a direction {rule}."
 
 
 def _write_note(ax: Axes, scene: Scene, note: str) -> None:

@@ -63,6 +63,12 @@ def read_scene(
     adata: AnnData, *, basis: str, color: Any, split_by: str | None, options: Options, max_dims: int
 ) -> Scene:
     """Gather and check everything that a plot needs, before any figure exists."""
+    if not adata.n_obs:
+        msg = "There are no cells to draw. Check the mask that made this subset."
+        raise ValueError(msg)
+    if not isinstance(split_by, str | None):
+        msg = f"`split_by` must be the name of one column of `obs`, not {split_by!r}."
+        raise TypeError(msg)
     flow = _read_flow(adata, basis, options)
     if options.get("recompute"):
         flow = _recomputed(flow)

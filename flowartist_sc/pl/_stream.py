@@ -9,16 +9,17 @@ import numpy as np
 from anndata import AnnData
 from matplotlib import patheffects
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
+from matplotlib.collections import Collection, LineCollection
 from matplotlib.colors import to_rgba
 from numpy.typing import ArrayLike, NDArray
 
 from .._core.streamlines import Tracer, evenly_spaced, tangents
 from ._arrowheads import Arrowheads, head_shape
 from ._colors import Coloring
+from ._dots import mark_scale
 from ._figure import PlotResult, SavePath
 from ._options import Options, StreamOptions, checked_options
-from ._panels import INK, draw_panels, mark_scale, opacity
+from ._panels import INK, draw_panels, opacity
 from ._scene import Scene, Subset, read_scene
 
 # Fractions of the view's longest side.
@@ -71,7 +72,7 @@ def flowartist_stream(
     show
         Whether to show the figure. By default `scanpy.settings.autoshow`.
     **keywords
-        `min_confidence` (0.2; 0 draws every line), `rasterized`, `return_fig`, and the keywords of scVelo's stream
+        `min_confidence` (0.15; 0 draws every line), `rasterized`, `return_fig`, and the keywords of scVelo's stream
         plot: `vkey`, `groups`, `components`, `recompute`, `X`, `V`; `density`, `smooth`, `n_neighbors`, `min_mass`,
         `cutoff_perc`, `max_length`, `integration_direction`; `linewidth` (a factor, or `"confidence"`), `arrow_size`,
         `arrow_color`, `arrow_style`; `c`, `layer`, `use_raw`, `palette`, `color_map` or `cmap`, `perc`, `vmin`, `vmax`,
@@ -92,9 +93,13 @@ def flowartist_stream(
     overlay = _checked_paths(paths, scene)
     lines = {subset: _streamlines(subset.tracer, scene, options) for subset in scene.subsets if subset.tracer}
 
-    def draw_flow(panel: Axes, _: Coloring, subset: Subset) -> None:
+    def draw_flow(panel: Axes, coloring: Coloring, subset: Subset) -> None:
         if subset.tracer is not None:
-            _draw_streamlines(panel, scene, lines[subset], subset.tracer, options)
+            artists = _draw_streamlines(panel, scene, lines[subset], subset.tracer, options)
+            if coloring.scale is not None:  # colour scales have a dark end, on which dark lines would vanish
+                halo = patheffects.withStroke(linewidth=2 * mark_scale(panel, scene), foreground="white", alpha=0.55)
+                for artist in artists:
+                    artist.set_path_effects([halo])
         if overlay:
             _draw_paths(panel, overlay, mark_scale(panel, scene))
 
@@ -114,7 +119,9 @@ def _streamlines(tracer: Tracer, scene: Scene, options: Options) -> list[NDArray
     return evenly_spaced(tracer, spacing, scene.window)
 
 
-def _draw_streamlines(ax: Axes, scene: Scene, lines: list[NDArray], tracer: Tracer, options: Options) -> None:
+def _draw_streamlines(
+    ax: Axes, scene: Scene, lines: list[NDArray], tracer: Tracer, options: Options
+) -> list[Collection]:
     scale, linewidth = mark_scale(ax, scene), options.get("linewidth", 1)
     ink = to_rgba(options.get("arrow_color", INK))
 
@@ -147,7 +154,8 @@ def _draw_streamlines(ax: Axes, scene: Scene, lines: list[NDArray], tracer: Trac
         paint: dict[str, Any] = {"facecolors": "none", "edgecolors": colors, "linewidths": widths[:, 0]}
         if filled:
             paint = {"facecolors": colors, "linewidths": 0}
-        Arrowheads(ax, points, directions, shape, length, zorder=3, gid="arrowheads", **paint)
+        return [collection, Arrowheads(ax, points, directions, shape, length, zorder=3, gid="arrowheads", **paint)]
+    return [collection]
 
 
 def _head_indices(line: NDArray, index: int, view_size: float) -> NDArray:

@@ -10,6 +10,8 @@ from .._core.field import MIN_CONFIDENCE, Field
 from .._core.streamlines import SIGNS, Direction, Tracer
 from .._logging import warn
 
+_STEERING = 1.4  # firmer than for streamlines, where another line takes over when one slips off its branch
+
 
 def trace(
     adata: AnnData,
@@ -63,7 +65,7 @@ def trace(
     cells = _cell_indices(adata, start)
     flow = read_flow(adata, basis, vkey)
     field = Field(flow.positions, flow.arrows, flow.confidence)
-    tracer = Tracer(field, direction, min_confidence, max_length=max_length)
+    tracer = Tracer(field, direction, min_confidence, max_length=max_length, steering=_STEERING)
     paths = [field.frame.to_map(path) for path in tracer.paths(field.frame.to_unit(flow.positions[cells]))]
     if all(len(path) == 1 for path in paths):
         warn(f"No path leaves its cell: the flow ends there, or its confidence is under {min_confidence=:g}.")
