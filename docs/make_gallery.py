@@ -1,0 +1,111 @@
+"""Draw the pictures in docs/gallery. Those of the pancreas need its raw counts: set FLOWARTIST_PANCREAS to the file."""
+
+import io
+import os
+import runpy
+from pathlib import Path
+
+import anndata as ad
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+from sklearn.neighbors import kneighbors_graph
+
+import flowartist_sc as fa
+
+GALLERY = Path(__file__).parent / "gallery"
+PREPARE = Path(__file__).parents[1] / "data_scripts" / "prepare_pancreas.py"
+WIDTH_PIXELS = 1500
+CELL_TYPES = {
+    "Ductal": "#5d9b62",
+    "Ngn3 low EP": "#c9b037",
+    "Ngn3 high EP": "#f29a38",
+    "Pre-endocrine": "#e2603f",
+    "Beta": "#2fa7a0",
+    "Alpha": "#3b78c3",
+    "Delta": "#7b4fb0",
+    "Epsilon": "#d668ad",
+}
+
+
+def save(figure: Figure, name: str) -> None:
+    """Write a picture with 256 colours, which keeps the repository small."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, dpi=WIDTH_PIXELS / max(figure.get_figwidth(), 7), bbox_inches="tight")
+    plt.close(figure)
+    picture = Image.open(buffer).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=2)
+    picture.save(GALLERY / f"{name}.png", optimize=True)
+
+
+def fitted(adata: ad.AnnData, **options: int) -> ad.AnnData:
+    """Fit in place, and hand the object on."""
+    fa.tl.flowartist(adata, **options)
+    return adata
+
+
+def generated() -> None:
+    """Draw the data sets whose true flow is known."""
+    cycle_tree = fitted(fa.datasets.velosim("cycle_tree"))
+    save(fa.pl.flowartist_stream(cycle_tree, color="branch", return_fig=True), "cycle_tree")
+    save(fa.pl.flowartist_loss(cycle_tree, return_fig=True), "loss")
+
+    helix = fa.datasets.double_helix(noise=0.5)
+    save(fa.pl.flowartist_stream(fitted(helix), color="branch", return_fig=True), "double_helix")
+    coils = fa.datasets.double_helix(noise=0.12)
+    coils.obsm["X_input"] = np.asarray(coils.X)[:, ::-1]  # lying down
+    fa.tl.flow_field(coils, basis="input")
+    save(
+        fa.pl.flowartist_arrows(coils, basis="input", color="branch", density=0.2, arrow_length=1.5, return_fig=True),
+        "arrows_3d",
+    )
+
+    ring = fa.datasets.circle(n_obs=2000, noise=0.08)
+    ring.obs["condition"] = np.tile(["reversed", "control"], 1000)
+    ring.layers["velocity"][::2] *= -1
+    ring.obsm["X_plane"] = np.asarray(ring.X[:, :2])
+    fa.tl.flow_field(ring, basis="plane")
+    figure = fa.pl.flowartist_stream(
+        ring, basis="plane", color="condition", split_by="condition", legend_loc="none", return_fig=True
+    )
+    save(figure, "split")
+
+
+def with_noise_for_velocities(adata: ad.AnnData) -> ad.AnnData:
+    """Return the same cells, with random velocities that are as large as the real ones and smooth over neighbours."""
+    noisy = adata.copy()
+    noise = kneighbors_graph(adata.obsm["X_pca"], 30) @ np.random.default_rng(0).normal(size=adata.shape)
+    noisy.layers["velocity"] = noise / noise.std(axis=0) * adata.layers["velocity"].std(axis=0)
+    return noisy
+
+
+def pancreas(path: str) -> None:
+    """Draw the mouse pancreas of Bastidas-Ponce et al. (2019)."""
+    adata = ad.read_h5ad(path)
+    runpy.run_path(str(PREPARE))["estimate_velocity"](adata, n_top_genes=2000)
+    adata.uns["clusters_colors"] = [CELL_TYPES[name] for name in adata.obs["clusters"].cat.categories]
+    noisy = fitted(with_noise_for_velocities(adata))
+    save(fa.pl.flowartist_stream(fitted(adata), return_fig=True), "hero")
+
+    figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3), layout="constrained")
+    fa.pl.flowartist_stream(adata, title="Real velocities", ax=left, show=False)
+    fa.pl.flowartist_stream(noisy, title="Smooth noise", ax=right, show=False)
+    save(figure, "real_and_noise")
+
+    save(fa.pl.flowartist_stream(adata, color=["Neurog3", "Ins2"], layer="Ms", ncols=1, return_fig=True), "genes")
+    save(fa.pl.flowartist_arrows(adata, grid=True, return_fig=True), "arrows")
+    paths = fa.tl.trace(adata, np.flatnonzero(adata.obs["clusters"] == "Pre-endocrine")[::50])
+    save(fa.pl.flowartist_stream(adata, paths=paths, arrow_color="grey", return_fig=True), "paths")
+
+    if "X_umap" in adata.obsm:
+        fa.tl.flow_field(adata, basis="umap")
+        save(fa.pl.flowartist_stream(adata, basis="umap", return_fig=True), "umap")
+
+
+if __name__ == "__main__":
+    GALLERY.mkdir(exist_ok=True)
+    generated()
+    if source := os.environ.get("FLOWARTIST_PANCREAS"):
+        pancreas(source)
+    else:
+        print("FLOWARTIST_PANCREAS is not set, so the pancreas pictures were left as they are.")
