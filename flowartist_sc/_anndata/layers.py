@@ -99,6 +99,14 @@ def find_unsmoothed(adata: AnnData, positions: Place) -> Place | None:
     return find(adata, *UNSMOOTHED_OF[positions.key], "X")
 
 
+def find_representation(adata: AnnData, use_rep: str) -> Place:
+    """Find `use_rep` in `obsm`."""
+    if place := find(adata, use_rep, f"X_{use_rep}", slot="obsm"):
+        return place
+    msg = f"No representation {use_rep!r} in `obsm` (found {names(adata.obsm)}). Pass one of these as `use_rep`."
+    raise KeyError(msg)
+
+
 def flagged_genes(adata: AnnData, *columns: str) -> NDArray:
     """Read the first of the `var` columns that exists, however its truth values were saved; with none, all genes."""
     for column in columns:

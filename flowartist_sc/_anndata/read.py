@@ -97,14 +97,6 @@ def _chosen_genes(adata: AnnData, subset: Any, columns: pd.Index) -> NDArray:
     return chosen
 
 
-def find_representation(adata: AnnData, use_rep: str) -> Place:
-    """Find `use_rep` in `obsm`."""
-    if place := layers.find(adata, use_rep, f"X_{use_rep}", slot="obsm"):
-        return place
-    msg = f"No representation {use_rep!r} in `obsm` (found {names(adata.obsm)}). Pass one of these as `use_rep`."
-    raise KeyError(msg)
-
-
 def _connectivities(adata: AnnData, key: str) -> sp.csr_matrix:
     entry = adata.uns.get(key, {})
     prefix = "" if key == "neighbors" else f"{key}_"
@@ -130,7 +122,7 @@ def read_source(adata: AnnData, request: Request, rng: np.random.Generator, run:
         msg = "`use_rep` and `neighbors_key` both say who is near whom. Pass only one."
         raise ValueError(msg)
     graph = None if request.neighbors_key is None else _connectivities(adata, request.neighbors_key)
-    places = {} if request.use_rep is None else {"representation": find_representation(adata, request.use_rep)}
+    places = {} if request.use_rep is None else {"representation": layers.find_representation(adata, request.use_rep)}
     velocities = layers.find_velocities(adata, request.vkey, request.xkey)
 
     if velocities is None:

@@ -62,18 +62,17 @@ def check_writable(adata: AnnData, *, copy: bool) -> None:
 
 def _pack(flow: CellFlow) -> NDArray:
     """Our own copy of the flow, which scVelo does not overwrite and which is sliced with the cells."""
-    n, c = flow.positions.shape
-    if flow.evidence is None:
-        return np.column_stack([flow.positions, flow.arrows, np.full((n, c + c * c), np.nan)])
-    return np.column_stack(
-        [flow.positions, flow.arrows, flow.evidence.drift, flow.evidence.null_covariance.reshape(n, -1)]
-    )
+    (n, c), evidence = flow.positions.shape, flow.evidence
+    if evidence is None:
+        return np.column_stack([flow.positions, flow.arrows, np.full((n, 2 * c + c * c), np.nan)])
+    covariance = evidence.null_covariance.reshape(n, -1)
+    return np.column_stack([flow.positions, flow.arrows, evidence.drift, evidence.support, covariance])
 
 
 def _unpack(cells: NDArray, record: Mapping[str, Any]) -> CellFlow:
     c = int(record["params"]["n_components"])
-    positions, arrows, drift, covariance = np.split(cells, [c, 2 * c, 3 * c], axis=1)
-    evidence = Evidence(drift, covariance.reshape(-1, c, c), int(record["n_null_features"]))
+    positions, arrows, drift, support, covariance = np.split(cells, c * np.arange(1, 5), axis=1)
+    evidence = Evidence(drift, support, covariance.reshape(-1, c, c), int(record["n_null_features"]))
     return CellFlow(positions, arrows, None, None if np.isnan(drift).any() else evidence)
 
 

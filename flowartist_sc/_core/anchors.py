@@ -6,13 +6,14 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from .arrays import edge_matrix, norm, row_normalized, sample_rows
+from .arrays import divide, edge_matrix, norm, row_normalized, sample_rows
 from .diffusion import DiffusionMap, diffusion_map, symmetrized
-from .kernel import TUNE, Walk
+from .kernel import Walk
 from .neighbors import interpolation
-from .runtime import Runtime
+from .runtime import Runtime, row_slices
 
 N_ANCHORS = 4000
+LONGEST_EDGE = 6  # in typical edges
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,6 @@ class Anchors:
     home: NDArray
     weights: sp.csr_matrix
 
-    @property
-    def are_all_cells(self) -> bool:
-        """Whether nothing was merged."""
-        return len(self.cells) == len(self.home)
-
     def merged(self, neighbors: NDArray, values: NDArray) -> sp.csr_matrix:
         """Sum `values` (n, k) on the edges to `neighbors` (n, k) over the cells of each pair of anchors: (m, m)."""
         return sp.csr_matrix(self._membership() @ edge_matrix(self.home[neighbors], values, len(self.cells)))
@@ -43,9 +39,9 @@ class Anchors:
         return edge_matrix(self.home[:, None], np.ones((len(self.home), 1), np.float32), len(self.cells)).T.tocsr()
 
 
-def choose_anchors(points: NDArray, rng: np.random.Generator, run: Runtime, n_anchors: int = N_ANCHORS) -> Anchors:
+def choose_anchors(points: NDArray, rng: np.random.Generator, run: Runtime, n_anchors: int | None = None) -> Anchors:
     """Sample anchors, and attach every cell to those nearest."""
-    cells = sample_rows(len(points), n_anchors, rng)
+    cells = sample_rows(len(points), n_anchors or N_ANCHORS, rng)
     if len(cells) == len(points):
         return Anchors(cells, cells, sp.identity(len(cells), np.float32, "csr"))
     weights = interpolation(points, points[cells], run)
@@ -69,15 +65,13 @@ def anchor_edge_lengths(walk: Walk, anchors: Anchors, centroids: NDArray) -> sp.
     Edges to the farther half of a neighbourhood, and between cells that share few neighbours, count as longer:
     they still hold the graph together, but are no short cuts.
     """
-    k = walk.shared.shape[1]
-    detour = walk.shared ** -np.float32(TUNE["jac"]) * np.where(np.arange(k) < k / 2, 1, TUNE["far"]).astype(np.float32)
-    present = walk.graph.present.astype(np.float32)
-    counts, ease = (anchors.merged(walk.graph.neighbors, values) for values in (present, present / detour))
-    ease = sp.coo_matrix(ease.multiply(counts.power(-1)))
-    lengths = np.concatenate(
-        [
-            norm(centroids[ease.row[at : at + 2**14]] - centroids[ease.col[at : at + 2**14]])
-            for at in range(0, ease.nnz + 1, 2**14)
-        ]
-    )
-    return sp.csr_matrix((lengths / ease.data + 1e-6 * lengths.mean(), (ease.row, ease.col)), shape=ease.shape)
+    k, present = walk.shared.shape[1], walk.graph.present.astype(np.float32)
+    ease = present * walk.shared**0.3 / np.where(np.arange(k) < k / 2, 1, 1.3).astype(np.float32)
+    counts, total_ease = (anchors.merged(walk.graph.neighbors, values) for values in (present, ease))
+    edges = sp.coo_matrix(total_ease.multiply(counts.power(-1)))
+    blocks = row_slices(edges.nnz, 2**14)
+    lengths = np.concatenate([norm(centroids[edges.row[block]] - centroids[edges.col[block]]) for block in blocks])
+    typical = np.median(lengths) or lengths.mean()
+    # The power gives slow stretches, where cells crowd, a little more room; the cap keeps outliers within the picture.
+    lengths = typical * (np.minimum(divide(lengths, typical) ** 0.8, LONGEST_EDGE) / edges.data + 1e-6)
+    return sp.csr_matrix((lengths, (edges.row, edges.col)), shape=edges.shape)

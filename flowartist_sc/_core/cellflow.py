@@ -18,38 +18,54 @@ P_VALUE_BINS = np.array([0, 0.001, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0
 
 @dataclass(frozen=True)
 class Evidence:
-    """Each cell's `drift` (n, c) on the map, and its `null_covariance` (n, c, c) under a null of `n_features` terms."""
+    """What each cell's own velocity says, along the axes of a map.
+
+    `drift` (n, c) is where it leads. `support` (n, c) is nearly the same, summed so that many features have a vote, and
+    `null_covariance` (n, c, c) is the covariance of that sum of `n_features` terms under the null.
+    """
 
     drift: NDArray
+    support: NDArray
     null_covariance: NDArray
     n_features: int
 
     def of(self, cells: NDArray) -> Self:
         """Keep some cells."""
-        return type(self)(self.drift[cells], self.null_covariance[cells], self.n_features)
+        return type(self)(self.drift[cells], self.support[cells], self.null_covariance[cells], self.n_features)
 
     def transformed(self, matrix: NDArray) -> Self:
         """Follow a map whose positions were multiplied by `matrix`."""
-        return type(self)(self.drift @ matrix, matrix.T @ self.null_covariance @ matrix, self.n_features)
+        covariance = np.einsum("ai,nab,bj->nij", matrix, self.null_covariance, matrix, optimize=True)
+        return type(self)(self.drift @ matrix, self.support @ matrix, covariance, self.n_features)
 
     def z_scores(self, arrows: NDArray) -> NDArray:
-        """Drift along each arrow, in standard deviations of the null."""
+        """Support along each arrow, in standard deviations of the null."""
         variance = np.einsum("na,nab,nb->n", arrows, self.null_covariance, arrows)
-        return divide(np.einsum("nc,nc->n", arrows, self.drift), np.sqrt(np.maximum(variance, 0)))
+        return divide(np.einsum("nc,nc->n", arrows, self.support), np.sqrt(np.maximum(variance, 0)))
 
     def confidence(self, arrows: NDArray) -> NDArray:
         """One minus the local false discovery rate: the chance that a cell's support for its arrow is no accident.
 
-        z / sqrt(features) is a cosine, whose square has a beta distribution under the null. The test is two-sided,
-        because an arrow takes its sign from the very velocities that then support it.
+        z / sqrt(features) is a cosine, whose square has a beta distribution under the null. Its first parameter allows
+        for the arrow being fitted to the very velocities that then support it: wholly in sign, partly in angle.
         """
-        z, features = np.maximum(self.z_scores(arrows), 0), max(self.n_features, 2)
-        p_values = 1 - betainc(0.5, (features - 1) / 2, np.minimum(z**2 / features, 1))
-        widths = np.diff(P_VALUE_BINS)
-        density = np.histogram(p_values[z > 0], P_VALUE_BINS)[0] / (widths * len(z))
-        density = isotonic_regression(density, weights=widths, increasing=False).x
-        by_bin = 1 - 1 / np.maximum(density, 1)  # p-values of the null have density one
-        return np.interp(p_values, [*(P_VALUE_BINS[:-1] + widths / 2), 1], [*by_bin, 0])
+        z, features = self.z_scores(arrows), max(self.n_features, 2)
+        fitted = min((1 + arrows.shape[1]) / 2, features / 2)
+        p_values = 1 - betainc(fitted / 2, (features - fitted) / 2, np.minimum(z**2 / features, 1))
+        agreeing, opposing = (_falling_density(p_values[side], len(z)) for side in (z > 0, z < 0))
+        # Accidents are as many as the unremarkable p-values suggest, and at least as many as the cells that disagree.
+        null_share = np.clip(2 * np.mean((p_values > 0.5) | (z <= 0)), 0.5, 1)
+        accidental = np.maximum(null_share, opposing)
+        by_bin = np.minimum.accumulate(1 - accidental / np.maximum(agreeing, accidental))
+        bin_centers = (P_VALUE_BINS[:-1] + P_VALUE_BINS[1:]) / 2
+        return np.interp(p_values, [*bin_centers, 1], [*by_bin, 0]) * (z > 0)
+
+
+def _falling_density(p_values: NDArray, n_cells: int) -> NDArray:
+    """Estimate the density of p-values in each bin, as a share of all cells; the null's is one."""
+    widths = np.diff(P_VALUE_BINS)
+    density = np.histogram(p_values, P_VALUE_BINS)[0] / (widths * n_cells)
+    return isotonic_regression(density, weights=widths, increasing=False).x
 
 
 def pooled_arrows(positions: NDArray, drift: NDArray) -> NDArray:

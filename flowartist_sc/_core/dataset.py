@@ -33,6 +33,11 @@ class Dataset:
     counts: bool | None = None
 
     @property
+    def flow_matrices(self) -> dict[str, Matrix]:
+        """The positions and velocities alone."""
+        return {role: self.matrices[role] for role in ("positions", "velocities")}
+
+    @property
     def n_cells(self) -> int:
         """Number of rows."""
         return self.matrices["positions"].shape[0]

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from .arrays import divide, row_sums
 
 DENSE_NODES = 400
+SLOW = 0.7  # the leading eigenvalues of a neighbour graph usually lie above this
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,16 @@ def _leading(
 
     def sharpened(vector: NDArray) -> NDArray:
         """Apply a Chebyshev polynomial: it keeps the leading eigenvectors but widens the gaps that slow Lanczos."""
-        previous, current = vector, matrix @ vector / bound
+        previous, current = vector, matrix @ vector / SLOW
         for _ in range(4):
-            previous, current = current, 2 / bound * (matrix @ current) - previous
+            previous, current = current, 2 / SLOW * (matrix @ current) - previous
         return current + vector
 
-    bound = 0.7
     _, vectors = eigsh(
         LinearOperator((n, n), sharpened, dtype=float), n_pairs, which="LA", tol=tolerance, v0=rng.normal(size=n)
     )
     values = np.einsum("nm,nm->m", vectors, matrix @ vectors)
-    if values.min() < bound:  # the polynomial does not keep the order down there
+    if values.min() < SLOW:  # the polynomial does not keep the order down there
         return eigsh(matrix, n_pairs, which="LA", tol=tolerance, v0=rng.normal(size=n))
     return values, vectors
 

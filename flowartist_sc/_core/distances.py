@@ -11,9 +11,9 @@ from scipy.spatial.distance import cdist
 
 from .anchors import Anchors
 from .arrays import sample_rows
-from .kernel import TUNE
 
 N_LANDMARKS = 64
+N_PATHS = 512
 
 
 class Distances(Protocol):
@@ -25,15 +25,24 @@ class Distances(Protocol):
 
 @dataclass(frozen=True)
 class Geodesics:
-    """Shortest paths along the graph, in a `table` from each anchor to the `landmarks` among them."""
+    """Shortest paths along the graph, in a `table` from each anchor to the `landmarks` among them.
+
+    `hops` (h, 2) are the pairs of cells that follow each other on a sample of the paths.
+    """
 
     anchors: Anchors
     landmarks: NDArray
     table: NDArray
+    hops: NDArray
 
     def batch(self, cells: NDArray, neighbors: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
         """Return the landmarks, and the distances to them."""
         return self.anchors.cells[self.landmarks], self.table[self.anchors.home[cells]]
+
+    @property
+    def thinness(self) -> float:
+        """From 0 to 1: paths take many hops along a thin trajectory, and few across clusters."""
+        return min(1.0, len(self.hops) / N_PATHS / 50) ** 2
 
     def classical_scaling(self, n_components: int) -> NDArray:
         """Lay out the anchors (m, n_components) by landmark MDS, in the units of the table."""
@@ -44,17 +53,32 @@ class Geodesics:
         return layout / cdist(layout, layout[self.landmarks]).mean()
 
 
+def _hops(previous: NDArray, rng: np.random.Generator) -> NDArray:
+    """List the hops (h, 2) of some shortest paths. Edges through a bottleneck, which are few, come up often."""
+    tree, node = (rng.integers(size, size=N_PATHS) for size in previous.shape)
+    hops = []
+    while len(node):
+        step = previous[tree, node]
+        hops.append(np.column_stack([node, step])[step >= 0])
+        tree, node = tree[step >= 0], step[step >= 0]
+    return np.concatenate(hops)
+
+
 def geodesics(edge_lengths: sp.spmatrix, anchors: Anchors, centroids: NDArray, rng: np.random.Generator) -> Geodesics:
     """Measure the paths from a sample of anchors to all.
 
     No path joins separate populations. They keep their straight-line distance plus a gap, as if each lay on its own
-    floor of a building: the map then sets them side by side instead of across each other.
+    floor of a building: the map then sets them side by side instead of across each other. That distance is bounded,
+    or far populations would shrink to dots.
     """
     landmarks = sample_rows(len(centroids), N_LANDMARKS, rng)
-    table = dijkstra(edge_lengths, directed=False, indices=landmarks).T
+    table, previous = dijkstra(edge_lengths, directed=False, indices=landmarks, return_predecessors=True)
+    table = table.T
     joined = np.isfinite(table)
-    table = np.where(joined, table, np.hypot(cdist(centroids, centroids[landmarks]), TUNE["gap"] * table[joined].max()))
-    return Geodesics(anchors, landmarks, (table / table.mean()).astype(np.float32))
+    span = table[joined].max() or 1.0
+    straight = span * np.tanh(cdist(centroids, centroids[landmarks]) / span)
+    table = np.where(joined, table, np.hypot(straight, span / 2))
+    return Geodesics(anchors, landmarks, (table / table.mean()).astype(np.float32), anchors.cells[_hops(previous, rng)])
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import divide, norm, unit
-from .blocks import Matrix, map_blocks
+from .blocks import map_blocks
 from .cellflow import Evidence
-from .kernel import TUNE, unit_steps
+from .dataset import Prepared
+from .kernel import steps_to
 from .neighbors import Graph
 from .projection import Reduction
 from .runtime import Runtime
@@ -17,7 +18,7 @@ from .runtime import Runtime
 def expression_gradients(layout: NDArray, flow_positions: NDArray, graph: Graph, run: Runtime) -> NDArray:
     """How expression changes along each axis of the map, over each cell's neighbours: (n, c, d) in flow space.
 
-    Its product with a velocity is, to first order in beta, the flashlight walk's mean step minus that of a walk blind
+    Its product with a velocity is, in effect, the flashlight walk's mean step minus that of a walk blind
     to velocity. Without that subtraction arrows lean towards dense regions and turn back at tips.
     """
     on_device = run.tensor(flow_positions)
@@ -28,12 +29,11 @@ def expression_gradients(layout: NDArray, flow_positions: NDArray, graph: Graph,
         count = present.sum(axis=1, keepdims=True)
         steps = layout[neighbors] - layout[rows, None]
         lengths = norm(steps)[..., None]
-        steps = divide(
-            steps, lengths + TUNE["soft"] * divide(lengths.sum(axis=1, keepdims=True), count)
-        )  # long jumps must not rule
+        steps = divide(steps, lengths + divide(lengths.sum(axis=1, keepdims=True), count))  # long jumps must not rule
         steps = divide((steps - divide(steps.sum(axis=1, keepdims=True), count)) * present, count)
-        changes = unit_steps(on_device, rows, run.tensor(neighbors))
-        gradients[rows] = (run.tensor(steps.transpose(0, 2, 1)) @ changes).cpu().numpy()
+        changes, sizes = steps_to(on_device, rows, run.tensor(neighbors))
+        covariance = (run.tensor(steps.transpose(0, 2, 1)) @ changes).cpu().numpy()
+        gradients[rows] = divide(covariance, sizes.mean(dim=1).cpu().numpy()[:, None, None])
         return ()
 
     run.map_rows(fill, len(layout), "following expression along the map", 256)
@@ -44,24 +44,27 @@ def _outer_products(terms: NDArray) -> NDArray:
     return np.einsum("nag,nbg->nab", terms, terms)
 
 
-def _sign_flip_covariance(flow: Reduction, blocks: dict[str, NDArray]) -> NDArray:
+def _support_by_gene(flow: Reduction, blocks: dict[str, NDArray]) -> tuple[NDArray, NDArray]:
     gradients = blocks["gradients"]
-    by_gene = (gradients.reshape(-1, gradients.shape[2]) @ flow.loadings.T).reshape(*gradients.shape[:2], -1)
-    by_gene *= unit(flow.gene_velocities(blocks["positions"], blocks["velocities"]))[:, None]
-    return _outer_products(by_gene)
+    terms = (gradients.reshape(-1, gradients.shape[2]) @ flow.loadings.T).reshape(*gradients.shape[:2], -1)
+    # Only the gradient carries the genes' weights here: with both weighted, a few quiet genes would hold every vote.
+    terms *= unit(flow.gene_velocities(blocks["positions"], blocks["velocities"]))[:, None]
+    return terms.sum(axis=2), _outer_products(terms)
 
 
-def evidence_from_genes(
-    gradients: NDArray, heading: NDArray, flow: Reduction, positions: Matrix, velocities: Matrix, run: Runtime
-) -> Evidence:
-    """Return the drift, and its covariance if each gene's velocity had a random sign."""
-    matrices = {"positions": positions, "velocities": velocities, "gradients": gradients}
-    covariance = map_blocks(partial(_sign_flip_covariance, flow), matrices, run, "weighing the evidence")
-    return Evidence(np.einsum("ncd,nd->nc", gradients, heading), covariance, len(flow.columns))
+def gather_evidence(prepared: Prepared, layout: NDArray, run: Runtime) -> Evidence:
+    """Measure each cell's drift on `layout`, and its support against a null.
 
-
-def evidence_from_coordinates(gradients: NDArray, heading: NDArray) -> Evidence:
-    """Return the drift, and its covariance if the velocities were turned at random: coordinates have no genes."""
-    dimensions = heading.shape[1]
-    covariance = _outer_products(gradients) * (norm(heading) ** 2 / dimensions)[:, None, None]
-    return Evidence(np.einsum("ncd,nd->nc", gradients, heading), covariance, dimensions)
+    The null gives each gene's velocity a random sign, which takes one more pass over the layers. Coordinates have no
+    genes, and are turned at random instead.
+    """
+    space, flow = prepared.space, prepared.reductions["flow"]
+    heading = space.parts["heading"]
+    gradients = expression_gradients(layout, space.flow_positions, space.walk.graph, run)
+    drift = np.einsum("ncd,nd->nc", gradients, heading)
+    if prepared.kind == "coordinates":
+        covariance = _outer_products(gradients) * (norm(heading) ** 2 / heading.shape[1])[:, None, None]
+        return Evidence(drift, drift, covariance, heading.shape[1])
+    matrices = {**prepared.dataset.flow_matrices, "gradients": gradients}
+    support, covariance = map_blocks(partial(_support_by_gene, flow), matrices, run, "weighing the evidence")
+    return Evidence(drift, support, covariance, len(flow.columns))

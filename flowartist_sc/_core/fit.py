@@ -1,21 +1,24 @@
 """The whole method: from a prepared dataset to a map, its field, and a model that takes new cells."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .anchors import anchor_diffusion_map, anchor_edge_lengths, choose_anchors
+from .anchors import Anchors, anchor_diffusion_map, anchor_edge_lengths, choose_anchors
 from .arrays import divide, rms
 from .cellflow import CellFlow, Evidence, pooled_arrows
 from .dataset import Prepared
-from .distances import DiffusionDistances, Distances, geodesics
-from .drift import evidence_from_coordinates, evidence_from_genes, expression_gradients
-from .kernel import TUNE
+from .diffusion import DiffusionMap
+from .distances import DiffusionDistances, Distances, Geodesics, geodesics
+from .drift import gather_evidence
 from .model import Frame, Model
-from .networks import VectorField, new_embedder, new_field
+from .networks import Embedder, VectorField, new_embedder, new_field
 from .runtime import Runtime
 from .settings import Settings
+from .spaces import Space
 from .training import History, fit_field, train_together
 
 SCALING_AXES = 8
@@ -28,17 +31,6 @@ class Fit:
     flow: CellFlow
     history: History
     model: Model | None = None
-
-
-def _evidence(prepared: Prepared, layout: NDArray, run: Runtime) -> Evidence:
-    space, matrices = prepared.space, prepared.dataset.matrices
-    gradients = expression_gradients(layout, space.flow_positions, space.walk.graph, run)
-    if prepared.kind == "coordinates":
-        return evidence_from_coordinates(gradients, space.parts["heading"])
-    flow = prepared.reductions["flow"]
-    return evidence_from_genes(
-        gradients, space.parts["heading"], flow, matrices["positions"], matrices["velocities"], run
-    )
 
 
 def _gain(block: NDArray, weight: float, whitening: float = 0) -> NDArray:
@@ -63,47 +55,60 @@ def _finished(
     return psi.evaluate(layout, run), history
 
 
+def _global_structure(
+    space: Space, anchors: Anchors, settings: Settings, rng: np.random.Generator, run: Runtime
+) -> tuple[DiffusionMap, Geodesics]:
+    """Compute the anchors' diffusion map and shortest paths, side by side."""
+    centroids, (diffusion_rng, path_rng) = anchors.centroids(space.points), rng.spawn(2)
+    stages: list[Callable[[], Any]] = [
+        lambda: anchor_diffusion_map(
+            space.walk,
+            anchors,
+            settings.n_eigenvectors,
+            diffusion_rng,
+            renormalize=settings.renormalize,
+            tolerance=1e-2,
+        ),
+        lambda: geodesics(anchor_edge_lengths(space.walk, anchors, centroids), anchors, centroids, path_rng),
+    ]
+    diffusion, paths = run.map(lambda stage: stage(), stages, "diffusing")
+    return diffusion, paths
+
+
+def _start_embedder(
+    points: NDArray, diffusion: DiffusionMap, paths: Geodesics, settings: Settings, rng: np.random.Generator
+) -> tuple[Embedder, NDArray]:
+    """Return xi, and the anchors' graph features that it reads after their points. With those it starts as the MDS."""
+    gain, c = _gain(points, 1, whitening=0.5), settings.n_components
+    if not settings.graph_input:
+        return new_embedder(gain, np.zeros((len(gain), c)), rng), np.empty((len(paths.table), 0), np.float32)
+    diffused, scaled = diffusion.coordinates(time=4), paths.classical_scaling(SCALING_AXES)
+    gain = np.concatenate([gain, _gain(diffused, 1.5), _gain(scaled, 1)])
+    shortcut = np.eye(len(gain), c, k=scaled.shape[1] - len(gain))
+    return new_embedder(gain, shortcut, rng), np.column_stack([diffused, scaled]).astype(np.float32)
+
+
 def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, run: Runtime) -> Fit:
     """Learn the map and its field together."""
-    space, walk, n_components = prepared.space, prepared.space.walk, settings.n_components
-    anchors = choose_anchors(space.points, rng, run, TUNE["anch"])
-    centroids = anchors.centroids(space.points)
-    diffusion_rng, path_rng = rng.spawn(2)
-    diffusion, paths = run.map(
-        lambda stage: stage(),
-        [
-            lambda: anchor_diffusion_map(
-                walk, anchors, settings.n_eigenvectors, diffusion_rng, renormalize=settings.renormalize, tolerance=1e-2
-            ),
-            lambda: geodesics(anchor_edge_lengths(walk, anchors, centroids), anchors, centroids, path_rng),
-        ],
-        "diffusing",
-    )
-
-    gains, graph_features = [_gain(space.points, 1, TUNE["white"])], np.empty((len(anchors.cells), 0), dtype=np.float32)
-    if settings.graph_input:
-        blocks = diffusion.coordinates(time=4), paths.classical_scaling(SCALING_AXES)
-        gains += [_gain(blocks[0], TUNE["wdiff"]), _gain(blocks[1], TUNE["wmds"])]
-        graph_features = np.column_stack(blocks).astype(np.float32)
-    features = np.column_stack([space.points, anchors.weights @ graph_features])
-    shortcut = np.zeros((features.shape[1], n_components))
-    if settings.graph_input:
-        shortcut[-len(gains[-1]) :] = np.eye(len(gains[-1]), n_components)
-
+    space = prepared.space
+    anchors = choose_anchors(space.points, rng, run)
+    diffusion, paths = _global_structure(space, anchors, settings, rng, run)
     distances: Distances = paths
     if settings.distances == "diffusion":
         coordinates = diffusion.coordinates()
         distances = DiffusionDistances(anchors.weights @ (coordinates / rms(coordinates - coordinates.mean(axis=0))))
-    xi = new_embedder(np.concatenate(gains), shortcut, rng).to(run.device)
-    psi = new_field(n_components, settings.n_frequencies, rng).to(run.device)
-    history = train_together(xi, psi, features, walk, distances, settings, rng, run)
+
+    xi, graph_features = _start_embedder(space.points, diffusion, paths, settings, rng)
+    xi, psi = xi.to(run.device), new_field(settings.n_components, settings.n_frequencies, rng).to(run.device)
+    features = np.column_stack([space.points, anchors.weights @ graph_features])
+    history = train_together(xi, psi, features, space.walk, distances, paths, settings, rng, run)
 
     placed = xi.evaluate(features, run)
     del features
     center = placed.mean(axis=0)
     radius = rms(placed - center) or 1.0
     field_scale = radius if settings.n_frequencies or settings.finish_field else 1.0
-    evidence = _evidence(prepared, placed / field_scale, run)
+    evidence = gather_evidence(prepared, placed / field_scale, run)
     if settings.finish_field:
         arrows, field_history = _finished(psi, placed / field_scale, evidence, rng, run)
         history |= field_history
@@ -125,7 +130,7 @@ def fit_field_on(
     """Learn only the field, on a layout that is given."""
     centred = layout - layout.mean(axis=0)
     radius = rms(centred)
-    evidence = _evidence(prepared, centred / radius, run)
+    evidence = gather_evidence(prepared, centred / radius, run)
     psi = new_field(layout.shape[1], settings.n_frequencies, rng).to(run.device)
     arrows, history = _finished(psi, centred / radius, evidence, rng, run)
     in_layout_units = divide(arrows, rms(arrows)) * radius / Frame.RADIUS

@@ -13,11 +13,14 @@ from .neighbors import Graph, shared_share
 from .runtime import SERIAL, Runtime
 from .settings import Settings
 
+ADAPTIVE_SIGMA = 1 / 3
+TILT = 0.5  # gain in log affinity for one standard deviation of the cosines
 
-def unit_steps(positions: torch.Tensor, cells: torch.Tensor | slice, neighbors: torch.Tensor) -> torch.Tensor:
-    """Directions (cells, k, d) from cells to their neighbours; zero between duplicates, which have none."""
+
+def steps_to(positions: torch.Tensor, cells: slice, neighbors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the steps (cells, k, d) from cells to their neighbours, and their lengths (cells, k)."""
     steps = positions.index_select(0, neighbors.ravel()).view(*neighbors.shape, -1).sub_(positions[cells, None])
-    return steps.div_(torch.linalg.vector_norm(steps, dim=2, keepdim=True).clamp_(min=1e-30))
+    return steps, torch.linalg.vector_norm(steps, dim=2)
 
 
 def edge_cosines(positions: NDArray, velocities: NDArray, graph: Graph, run: Runtime = SERIAL) -> NDArray:
@@ -25,8 +28,9 @@ def edge_cosines(positions: NDArray, velocities: NDArray, graph: Graph, run: Run
     on_device = run.tensor(positions)
 
     def cosines(rows: slice) -> NDArray:
-        steps = unit_steps(on_device, rows, run.tensor(graph.neighbors[rows]))
-        return steps.mul_(run.tensor(unit(velocities[rows]))[:, None]).sum(dim=2).cpu().numpy()
+        steps, lengths = steps_to(on_device, rows, run.tensor(graph.neighbors[rows]))
+        along = steps.mul_(run.tensor(unit(velocities[rows]))[:, None]).sum(dim=2)
+        return divide(along.cpu().numpy(), lengths.cpu().numpy())  # duplicate cells have no direction
 
     return run.map_rows(cosines, len(positions), "comparing velocities with steps", 256)
 
@@ -46,7 +50,7 @@ class Walk:
     probabilities: NDArray
     shared: NDArray
     beta: float
-    sigma: float | None
+    sigma: float
 
     def matrix(self) -> sp.csr_matrix:
         """P_d as a row-stochastic (n, n) matrix in double precision."""
@@ -71,37 +75,11 @@ def flashlight_walk(graph: Graph, cosines: NDArray, speed: NDArray, settings: Se
         log_affinity = flashlight_log_affinity(lengths, cosines, speed[:, None], beta=beta, sigma=sigma)
     else:
         # In many dimensions all neighbours are about equally far, and all cosines small: use the spread of each.
-        sigma = settings.sigma or TUNE["sigma"]
-        beta = (
-            TUNE["beta"] * sigma / (float(cosines.std(where=present)) or 1) if settings.beta is None else settings.beta
-        )
+        sigma = settings.sigma or ADAPTIVE_SIGMA
+        beta = TILT * sigma / (float(cosines.std(where=present)) or 1) if settings.beta is None else settings.beta
         excess = np.sqrt(divide(np.maximum(lengths**2 - lengths[:, :1] ** 2, 0), radius**2 - lengths[:, :1] ** 2))
         log_affinity = flashlight_log_affinity(excess, cosines, 1.0, beta=beta, sigma=sigma)
     shared = shared_share(graph, run) if settings.shared_neighbors else np.ones_like(lengths)
     log_affinity += 2 * np.log(shared)  # an edge between cells with no friends in common is likely an accident
     log_affinity[~present & present[:, :1]] = -np.inf  # a cell without edges keeps its links to itself
     return Walk(graph, softmax(log_affinity, axis=1), shared, beta, sigma)
-
-
-TUNE = dict(
-    sigma=0.33,
-    beta=0.5,
-    phase=1.4,
-    wide=1,
-    jac=0.3,
-    far=2.0,
-    wdiff=2.0,
-    wmds=1.0,
-    size=3.0,
-    pool=100,
-    wp=1,
-    fmin=1,
-    fmax=12,
-    fsteps=150,
-    gap=0.5,
-    white=0.5,
-    steps=400,
-    soft=1.0,
-    anch=4000,
-    pd=16,
-)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .kernel import TUNE
+CLOSE = 1 / 3  # width of the Cauchy kernel; the map starts with a mean distance of one, and grows as it needs
 
 
 def squared_distances(first: Tensor, second: Tensor) -> Tensor:
@@ -12,6 +12,11 @@ def squared_distances(first: Tensor, second: Tensor) -> Tensor:
     left = torch.cat([first, first.square().sum(dim=1, keepdim=True), ones[0]], dim=1)
     right = torch.cat([-2 * second, ones[1], second.square().sum(dim=1, keepdim=True)], dim=1)
     return left @ right.T
+
+
+def distances(first: Tensor, second: Tensor) -> Tensor:
+    """All distances between two sets of rows, with a finite gradient at zero."""
+    return (squared_distances(first, second).clamp(min=0) + 1e-6).sqrt()
 
 
 def raw_stress(drawn: Tensor, target: Tensor) -> Tensor:
@@ -25,20 +30,25 @@ def relative_stress(drawn: Tensor, target: Tensor) -> Tensor:
     The free scale leaves the map's size to the neighbour loss. The logarithm relaxes the pull where no flat map could
     keep the distances anyway, as with many separate clusters.
     """
-    weighted = drawn / (target + 0.05) ** TUNE["wp"]
-    fit = (weighted * target).sum().square() / (
-        (weighted * drawn).sum() * (target.square() / (target + 0.05) ** TUNE["wp"]).sum()
-    )
-    return (1.005 - fit).log()
+    weights = (target + 0.05).reciprocal()
+    weighted = weights * drawn
+    explained = (weighted * target).sum().square() / ((weighted * drawn).sum() * (weights * target.square()).sum())
+    return (1.005 - explained).log()
 
 
 def neighbor_loss(centers: Tensor, steps: Tensor) -> Tensor:
     """Cross-entropy between the walk's steps and a Cauchy kernel on the map, normalised over the batch."""
-    attraction = (TUNE["size"] ** 2 * steps.square().sum(dim=2)).log1p().mean()
+    attraction = (steps.square().sum(dim=2) + CLOSE**2).log().mean()
     half = len(centers) // 2
     others = torch.cat([centers[half:], centers[half:] + steps[half:, 0]])
-    closeness = (squared_distances(centers[:half], others).clamp(min=0) + TUNE["size"] ** -2).reciprocal()
+    closeness = (squared_distances(centers[:half], others).clamp(min=0) + CLOSE**2).reciprocal()
     return attraction + closeness.mean().log()
+
+
+def continuity_loss(hops: Tensor) -> Tensor:
+    """Unevenness of the hops (h, c) along shortest paths. A tear in a trajectory is one hop far longer than the rest."""
+    lengths = hops.norm(dim=1)
+    return lengths.square().mean() / (lengths.mean().square() + 1e-12) - 1
 
 
 def plain_flow_loss(steps: Tensor, field: Tensor) -> Tensor:

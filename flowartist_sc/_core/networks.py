@@ -8,7 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from .kernel import TUNE
 from .runtime import Runtime
 
 Weights = Mapping[str, NDArray]
@@ -91,8 +90,6 @@ def new_embedder(gain: NDArray, shortcut: NDArray, rng: np.random.Generator) -> 
 
 def new_field(n_components: int, n_frequencies: int, rng: np.random.Generator) -> VectorField:
     """Start psi with random waves, from as long as the map to a small fraction of it."""
-    frequencies = rng.normal(size=(n_components, n_frequencies)) * np.geomspace(
-        TUNE["fmin"], TUNE["fmax"], n_frequencies
-    )
+    frequencies = rng.normal(size=(n_components, n_frequencies)) * np.geomspace(1, 8, n_frequencies)
     layers = random_layers(2 * n_frequencies or n_components, n_components, rng)
     return VectorField({**layers, "frequencies": frequencies})

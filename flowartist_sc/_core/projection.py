@@ -89,13 +89,13 @@ class Reduction:
         return values.astype(np.float32, copy=False) * self.weights
 
     def gene_velocities(self, positions: NDArray, velocities: NDArray) -> NDArray:
-        """Rate of change of `gene_positions`, by the chain rule. NaN counts as no change."""
+        """Rate of change of `gene_positions` before the weights, by the chain rule. NaN counts as no change."""
         rates = velocities.take(self.columns, axis=1).astype(np.float32, copy=False)
         rates[np.isnan(rates)] = 0
         if self.log:
             values = positions.take(self.columns, axis=1)
             rates /= values + (divide(np.ones(1), self._depth_factor(values)) if self.equalize_depth else 1)
-        return rates * self.weights
+        return rates
 
 
 def _principal_axes(values: NDArray, n_axes: int, seed: int) -> NDArray:
@@ -139,12 +139,12 @@ def fit_flow(
     """Fit the space in which velocities are compared with the steps between cells.
 
     Estimated velocities have no common unit between genes, and a few loud genes would set every direction. With
-    `balance`, a gene is divided by its typical velocity, and counts for more the more its expression varies.
+    `balance`, a gene counts for less the louder its velocity, and for more the more its expression varies.
     """
     reduction, values = _centred(positions, columns, log=kind == "counts")
     if balance and kind != "coordinates":
         rate = _spread(reduction.gene_velocities(positions, velocities))
-        weights = np.sqrt(_spread(values)) / (rate + 0.1 * np.median(rate[rate > 0]))
+        weights = _spread(values) / (rate + 0.1 * np.median(rate[rate > 0])) ** 0.75
         reduction = replace(reduction, weights=divide(weights, np.median(weights[weights > 0])))
     return replace(reduction, loadings=_principal_axes(values * reduction.weights, FLOW_DIMENSIONS, seed))
 
@@ -179,8 +179,8 @@ def _project_block(reductions: Mapping[str, Reduction], blocks: dict[str, NDArra
     if flow := reductions.get("flow"):
         check_values("velocities", blocks["velocities"], flow.columns, blocks["rows"], counts=False)
         rates = flow.gene_velocities(blocks["positions"], blocks["velocities"])
-        projected["heading"] = unit(rates) @ flow.loadings
-        projected["speed"] = norm(divide(rates, flow.weights))
+        projected["heading"] = unit(rates * flow.weights) @ flow.loadings
+        projected["speed"] = norm(rates)
     return projected
 
 

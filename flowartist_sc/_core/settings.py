@@ -14,7 +14,7 @@ class Settings:
     n_components: int = 2
     # spaces
     balance_genes: bool = True
-    unsmoothed_weight: float = 0.4
+    unsmoothed_weight: float = 0.5
     phase_weight: float | None = None
     # kernel and diffusion
     kernel: Literal["adaptive", "fixed"] = "adaptive"
@@ -34,6 +34,7 @@ class Settings:
     distance_weight: float = 0.3
     neighbor_weight: float = 1.0
     flow_weight: float = 0.1
+    continuity_weight: float = 0.3
     smoothness_weight: float = 0.0
     # training
     n_steps: int | None = None
@@ -99,6 +100,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "distance_weight": 1.0,
         "neighbor_weight": 0.0,
         "flow_weight": 1.0,
+        "continuity_weight": 0.0,
         "n_steps": 3000,
         "batch_size": 32,
         "learning_rate": 1e-3,

@@ -13,6 +13,7 @@ from .dataset import Prepared
 from .kernel import flashlight_walk
 from .runtime import Runtime
 from .settings import Settings
+from .spaces import build_space
 
 PATCH_CELLS = 8
 LOCAL_AXES = 3
@@ -64,10 +65,9 @@ def _scores_under_sign_flips(
     axes: NDArray, prepared: Prepared, patches: sp.csr_matrix, n_nulls: int, rng: np.random.Generator, run: Runtime
 ) -> NDArray:
     flow, cells = prepared.reductions["flow"], np.unique(patches.indices)
-    layers = take_rows({role: prepared.dataset.matrices[role] for role in ("positions", "velocities")}, cells, run)
-    headings = (patches[:, cells] @ unit(flow.gene_velocities(layers["positions"], layers["velocities"]))).astype(
-        np.float32
-    )
+    layers = take_rows(prepared.dataset.flow_matrices, cells, run)
+    rates = flow.gene_velocities(layers["positions"], layers["velocities"])
+    headings = patches[:, cells].astype(np.float32) @ unit(rates)
     signs = rng.choice(np.float32([-1, 1]), (len(flow.columns), 1 + n_nulls))
     signs[:, 0] = 1
     return np.sum([(((axis @ flow.loadings.T) * headings) @ signs) ** 2 for axis in axes.transpose(1, 0, 2)], axis=0)
@@ -82,6 +82,10 @@ def flow_scores(
     neighbours. A null gives each gene a random sign, the same in all cells; coordinates are rotated instead. Both keep
     the velocities' size and smoothness, and nothing is fitted to them, so this is an exact randomisation test.
     """
+    if prepared.kind == "coordinates" and prepared.dataset.connectivities is None:
+        # Overlapping streams hide each other's direction. Phase space parts them, and is the same under every rotation.
+        settings = Settings(n_neighbors=max(2, prepared.space.walk.graph.neighbors.shape[1]))
+        prepared = replace(prepared, space=build_space(prepared.space.parts, None, settings, rng, run))
     per_group = int(np.clip(2000 // n_groups, 32, 1000))
     groups = [np.flatnonzero(labels == group) for group in range(n_groups)]
     centers = np.concatenate([cells[sample_rows(len(cells), per_group, rng)] for cells in groups])

@@ -1,15 +1,15 @@
 """The spaces that the kernel works in: phase space says who is near whom, flow space which way is ahead."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .arrays import norm, rms, unit
-from .kernel import TUNE, Walk, edge_cosines, flashlight_walk
-from .neighbors import Graph, graph_from_matrix, neighbor_graph, probe, remeasured
+from .kernel import Walk, edge_cosines, flashlight_walk
+from .neighbors import graph_from_matrix, neighbor_graph, probe, remeasured
 from .runtime import Runtime
 from .settings import Settings
 
@@ -53,27 +53,33 @@ def _expression_transforms(parts: Mapping[str, NDArray], unsmoothed_weight: floa
     return transforms
 
 
-def estimate_phase_weight(directions: NDArray, neighbor_directions: NDArray) -> float:
-    """How much velocities tell neighbours apart: near zero if all agree, and if none do.
+def estimate_phase_weight(directions: NDArray, neighbor_directions: NDArray, rng: np.random.Generator) -> float:
+    """How much velocities tell neighbours apart: near zero if all agree, and if none agree beyond chance.
 
     It is high when some neighbours agree closely with a cell while the rest do not, as where two streams overlap.
     """
-    agreement = np.einsum("nd,nkd->nk", directions, neighbor_directions)
-    best = float(np.sort(agreement, axis=1)[:, -5:].mean())
-    return 2 * TUNE["phase"] * best**2 * (best - float(agreement.mean()))
+
+    def best_and_mean(others: NDArray) -> tuple[float, float]:
+        agreement = np.einsum("nd,nkd->nk", directions, others)
+        return float(np.sort(agreement, axis=1)[:, -5:].mean()), float(agreement.mean())
+
+    best, mean = best_and_mean(neighbor_directions)
+    by_chance, _ = best_and_mean(unit(rng.standard_normal(neighbor_directions.shape, dtype=np.float32)))
+    beyond_chance = np.clip(2 * (best - by_chance) / (1.001 - by_chance), 0, 1)
+    return float(2.8 * beyond_chance * best**2 * (best - mean))
 
 
 def _heading_transform(
     geometry: NDArray, heading: NDArray, settings: Settings, rng: np.random.Generator, run: Runtime
 ) -> tuple[NDArray, float]:
     """Return the matrix that turns unit velocities into phase-space coordinates, and its weight."""
-    cells, near = probe(geometry, TUNE["wide"] * settings.n_neighbors, rng, run)
+    cells, near = probe(geometry, settings.n_neighbors, rng, run)
     directions = unit(heading[cells])
     weight = settings.phase_weight
     if weight is None:
-        weight = estimate_phase_weight(directions, unit(heading[near.neighbors]))
-    radius = np.median(near.lengths[:, : settings.n_neighbors][:, -1])
-    axes = np.linalg.svd(directions, full_matrices=False)[2][: TUNE["pd"]].T
+        weight = estimate_phase_weight(directions, unit(heading[near.neighbors]), rng)
+    radius = np.median(near.radius)
+    axes = np.linalg.svd(directions, full_matrices=False)[2][:PHASE_DIMENSIONS].T
     return (axes * weight * radius).astype(np.float32), weight
 
 
@@ -90,6 +96,8 @@ def build_space(
     say unless `phase_weight` is set, since they differ between batches too.
     """
     parts, graph = dict(projected), None
+    if settings.kernel == "adaptive":  # a neighbourhood that holds most of a small sample has no direction
+        settings = replace(settings, n_neighbors=min(settings.n_neighbors, max(4, len(parts["flow"]) // 6)))
     transforms = _expression_transforms(parts, settings.unsmoothed_weight)
     integrated = connectivities is not None or "representation" in parts
     if connectivities is not None:

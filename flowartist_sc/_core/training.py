@@ -9,18 +9,19 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from . import losses
-from .distances import Distances
-from .kernel import TUNE, Walk
+from .distances import Distances, Geodesics
+from .kernel import Walk
 from .networks import Embedder, VectorField
 from .runtime import Runtime
 from .settings import Settings
 
 History = dict[str, NDArray]
+HOPS_PER_BATCH = 64
 
 
 def default_steps(n_cells: int) -> int:
     """More cells hold finer detail, but repeat each other too: training grows with their square root."""
-    return int(TUNE["steps"] * max(1.0, n_cells / 10_000) ** 0.5)
+    return int(400 * max(1.0, n_cells / 10_000) ** 0.5)
 
 
 def _minimize(
@@ -69,9 +70,15 @@ def flow_neighbors(walk: Walk, cells: NDArray, n_best: int, rng: np.random.Gener
     if n_best:
         places = np.argsort(-probabilities, axis=1)[:, :n_best]
     else:
-        cumulative = probabilities.cumsum(axis=1)
+        cumulative = np.sqrt(probabilities).cumsum(axis=1)  # flattened, or neighbourhoods curl up into beads
         places = (cumulative < rng.random((len(cells), 1)) * cumulative[:, -1:]).sum(axis=1, keepdims=True)
     return walk.graph.neighbors[cells[:, None], places]
+
+
+def _flow_loss(kind: str, centers: Tensor, steps: Tensor, field: Tensor) -> Tensor:
+    if kind == "contrastive":
+        return losses.contrastive_flow_loss(centers, steps, field)
+    return losses.scaled_flow_loss(steps, field) if kind == "scaled" else losses.plain_flow_loss(steps, field)
 
 
 def train_together(
@@ -80,46 +87,47 @@ def train_together(
     features: NDArray,
     walk: Walk,
     distances: Distances,
+    paths: Geodesics,
     settings: Settings,
     rng: np.random.Generator,
     run: Runtime,
 ) -> History:
-    """Train both networks in place, on batches of centres, their flow neighbours and reference cells."""
+    """Train both networks in place, on batches of centres, their flow neighbours, reference cells and hops."""
     on_device, batches = run.tensor(features), _batches(len(features), settings.batch_size, rng)
     stress = losses.relative_stress if settings.stress == "relative" else losses.raw_stress
+    weights = {
+        "distance": settings.distance_weight,
+        "neighbors": settings.neighbor_weight,
+        "flow": settings.flow_weight,
+        "continuity": settings.continuity_weight * paths.thinness,
+        "smoothness": settings.smoothness_weight,
+    }
+    n_hops = HOPS_PER_BATCH if weights["continuity"] else 0
 
     def next_losses() -> dict[str, Tensor]:
         cells = next(batches)
         neighbors = flow_neighbors(walk, cells, settings.n_flow_neighbors, rng)
         references, target = distances.batch(cells, neighbors, rng)
-        placed = xi(on_device.index_select(0, run.tensor(np.concatenate([cells, neighbors.ravel(), references]))))
-        centers, ahead, far = placed.split([len(cells), neighbors.size, len(references)])
+        groups = [cells, neighbors.ravel(), references, *paths.hops[rng.integers(len(paths.hops), size=n_hops)].T]
+        placed = xi(on_device.index_select(0, run.tensor(np.concatenate(groups))))
+        centers, ahead, far, hop_starts, hop_ends = placed.split([len(group) for group in groups])
         steps = ahead.view(*neighbors.shape, -1) - centers[:, None]
-        # Waves in psi would ripple the map, and must keep their length relative to it as it grows.
-        wavy = bool(settings.n_frequencies)
-        seen = placed.detach() / centers.detach().var(dim=0).sum().sqrt().clamp(min=1e-12) if wavy else placed
-        field = psi(seen[: len(cells)])
+        seen = placed[: len(cells) + neighbors.size * bool(weights["smoothness"])]
+        if settings.n_frequencies:
+            # Waves in psi would ripple the map, and must keep their length relative to it as it grows.
+            seen = seen.detach() / centers.detach().var(dim=0).sum().sqrt().clamp(min=1e-12)
+        field = psi(seen)
 
-        drawn = (losses.squared_distances(centers, far).clamp(min=0) + 1e-6).sqrt()
-        terms = {"distance": stress(drawn, run.tensor(target))}
-        if settings.neighbor_weight:
+        terms = {"distance": stress(losses.distances(centers, far), run.tensor(target))}
+        if weights["neighbors"]:
             terms["neighbors"] = losses.neighbor_loss(centers, steps)
-        if settings.flow_loss == "contrastive":
-            terms["flow"] = losses.contrastive_flow_loss(centers, steps, field)
-        else:
-            flow_loss = losses.scaled_flow_loss if settings.flow_loss == "scaled" else losses.plain_flow_loss
-            terms["flow"] = flow_loss(steps, field)
-        if settings.smoothness_weight:
-            field_ahead = psi(seen[len(cells) : len(cells) + neighbors.size]).view(steps.shape)
-            terms["smoothness"] = losses.smoothness_loss(field, field_ahead)
+        terms["flow"] = _flow_loss(settings.flow_loss, centers, steps, field[: len(cells)])
+        if weights["continuity"]:
+            terms["continuity"] = losses.continuity_loss(hop_ends - hop_starts)
+        if weights["smoothness"]:
+            terms["smoothness"] = losses.smoothness_loss(field[: len(cells)], field[len(cells) :].view(steps.shape))
         return terms
 
-    weights = {
-        "distance": settings.distance_weight,
-        "neighbors": settings.neighbor_weight,
-        "flow": settings.flow_weight,
-        "smoothness": settings.smoothness_weight,
-    }
     n_steps, peak = settings.n_steps or default_steps(len(features)), settings.learning_rate
     rates = _one_cycle(peak, n_steps) if settings.anneal else np.full(n_steps, peak)
     return _minimize(next_losses, weights, [*xi.parameters(), *psi.parameters()], rates, run, "training the map")
@@ -133,5 +141,5 @@ def fit_field(psi: VectorField, positions: NDArray, arrows: NDArray, rng: np.ran
         cells = run.tensor(next(batches))
         return {"field": losses.plain_flow_loss(targets[cells, None], psi(inputs[cells]))}
 
-    rates = _one_cycle(2e-2, int(default_steps(len(positions)) * TUNE["fsteps"] / TUNE["steps"]))
+    rates = _one_cycle(2e-2, int(0.35 * default_steps(len(positions))))
     return _minimize(next_losses, {"field": 1.0}, list(psi.parameters()), rates, run, "training the field")

@@ -69,7 +69,8 @@ def flow_test(
     groups = pd.Categorical(["all"] * adata.n_obs) if groupby is None else read_groups(adata, groupby)
     n_groups = len(groups.categories)
     require_memory(16 * n_nulls * (adata.n_vars + max(2000, 32 * n_groups)), f"{n_nulls:,} nulls", "Lower `n_nulls`.")
-    settings = Settings(n_neighbors=n_neighbors, phase_weight=0)  # velocities must not choose the cells that judge them
+    # Velocities must not choose the cells or weigh the genes that judge them.
+    settings = Settings(n_neighbors=n_neighbors, phase_weight=0, balance_genes=False)
     with job_for("flow test", adata, _request(adata, key, inputs), settings, random_state, device) as job:
         scores = flow_scores(job.prepared, groups.codes, n_groups, n_nulls, job.rng, job.run)
     real = scores[:, 0]
