@@ -11,7 +11,7 @@ from truth import neighbors
 from flowartist_sc._core.anchors import choose_anchors
 from flowartist_sc._core.diffusion import diffusion_map, symmetrized
 from flowartist_sc._core.distances import geodesics
-from flowartist_sc._core.kernel import edge_cosines, flashlight_log_affinity, flashlight_walk
+from flowartist_sc._core.kernel import edge_cosines, flashlight_terms, flashlight_walk
 from flowartist_sc._core.neighbors import graph_from_matrix, interpolation, nearest, neighbor_graph, shared_share
 from flowartist_sc._core.projection import fit_flow, fit_geometry, kind_of, project
 from flowartist_sc._core.runtime import SERIAL, Runtime
@@ -92,7 +92,7 @@ def test_interpolation_is_exact_at_the_points_and_close_between(rng):
 
 
 def test_going_against_the_flow_costs_twice_beta_times_speed():
-    ahead, behind = flashlight_log_affinity(np.ones((1, 2)), np.array([[1, -1]]), 1.0, beta=3, sigma=1)[0]
+    ahead, behind = sum(flashlight_terms(np.ones((1, 2)), np.array([[1, -1]]), 1.0, beta=3, sigma=1))[0]
     assert (ahead, behind) == pytest.approx((-1, -7))
 
 

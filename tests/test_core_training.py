@@ -30,9 +30,13 @@ def test_shrinking_the_map_gains_nothing():
     rng = np.random.default_rng(0)
     drawn, target = tensor(rng.uniform(size=(2, 9, 5)))
     steps, field = tensor(rng.normal(size=(9, 1, 2))), tensor(rng.normal(size=(9, 2)))
-    assert losses.relative_stress(drawn / 10, target) == pytest.approx(losses.relative_stress(drawn, target).item(), rel=1e-4)
+    assert losses.relative_stress(drawn / 10, target) == pytest.approx(
+        losses.relative_stress(drawn, target).item(), rel=1e-4
+    )
     assert losses.relative_stress(3 * target, target) < losses.relative_stress(drawn, target)
-    assert losses.scaled_flow_loss(steps / 10, field) == pytest.approx(losses.scaled_flow_loss(steps, field).item(), rel=1e-4)
+    assert losses.scaled_flow_loss(steps / 10, field) == pytest.approx(
+        losses.scaled_flow_loss(steps, field).item(), rel=1e-4
+    )
 
 
 def test_smoothness_is_the_rayleigh_quotient_of_the_laplacian():

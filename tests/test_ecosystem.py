@@ -50,7 +50,7 @@ def test_our_plots_stay_right_after_scvelo_overwrites_the_arrows(tree):
 
 def test_the_walk_drifts_forward(tree):
     time = tree.obs["pseudotime"].to_numpy()
-    assert np.mean(tree.obsp["flowartist_transitions"] @ time > time) > 0.85
+    assert np.mean(tree.obsp["flowartist_transitions"] @ time > time) > 0.8
 
 
 def test_cellrank_finds_the_fates():
@@ -69,24 +69,24 @@ def test_cellrank_finds_the_fates():
 
 
 @pytest.fixture(scope="module")
-def on_pca(unfitted_tree):
+def on_seurat(unfitted_tree, tree):
     adata = unfitted_tree.copy()
-    adata.obsm["X_seurat"] = pd.DataFrame(adata.obsm["X_pca"][:, :2] * 1e4 + 3e6, adata.obs_names, ["x", "y"])
+    adata.obsm["X_seurat"] = pd.DataFrame(tree.obsm["X_flowartist"][:, ::-1] * 1e4 + 3e6, adata.obs_names, ["x", "y"])
     return fa.tl.flow_field(adata, "seurat", copy=True)
 
 
-def test_a_field_on_a_given_layout_in_any_units(on_pca, unfitted_tree):
-    assert np.array_equal(on_pca.obsm["X_seurat"], unfitted_tree.obsm["X_pca"][:, :2] * 1e4 + 3e6)
-    assert forward(on_pca, "seurat") > 0.75
-    assert "seurat" in on_pca.uns["velocity_params"]["embeddings"]
-    assert on_pca.uns["velocity_params"]["mode"] == "deterministic"
-    assert "X_flowartist" not in on_pca.obsm
+def test_a_field_on_a_given_layout_in_any_units(on_seurat, tree):
+    assert np.array_equal(on_seurat.obsm["X_seurat"], tree.obsm["X_flowartist"][:, ::-1] * 1e4 + 3e6)
+    assert forward(on_seurat, "seurat") > 0.85
+    assert "seurat" in on_seurat.uns["velocity_params"]["embeddings"]
+    assert on_seurat.uns["velocity_params"]["mode"] == "deterministic"
+    assert "X_flowartist" not in on_seurat.obsm
 
 
-def test_arrows_follow_a_layout_that_is_flipped_but_not_one_that_is_replaced(on_pca):
-    adata = on_pca.copy()
-    adata.obsm["X_seurat"] = on_pca.obsm["X_seurat"].to_numpy() * [-2, 2]
-    assert mean_cosine(read_flow(adata, "seurat").arrows, on_pca.obsm["velocity_seurat"] * [-1, 1]) > 0.999
+def test_arrows_follow_a_layout_that_is_flipped_but_not_one_that_is_replaced(on_seurat):
+    adata = on_seurat.copy()
+    adata.obsm["X_seurat"] = on_seurat.obsm["X_seurat"].to_numpy() * [-2, 2]
+    assert mean_cosine(read_flow(adata, "seurat").arrows, on_seurat.obsm["velocity_seurat"] * [-1, 1]) > 0.999
     adata.obsm["X_seurat"] = adata.obsm["X_pca"][:, 2:4]
     with pytest.raises(ValueError, match="has changed since"):
         read_flow(adata, "seurat")

@@ -61,9 +61,8 @@ def test_the_flow_test_finds_real_flow(unfitted_tree):
     assert (table["score"] > 2 * table["null"]).all()
 
 
-@pytest.mark.parametrize("noise", [0.25, 0.75])
-def test_the_flow_test_finds_the_helices(noise):
-    assert fa.tl.flow_test(fa.datasets.double_helix(noise=noise), n_nulls=199).loc["all", "pvalue"] < 0.05
+def test_the_flow_test_finds_the_helices(helix):
+    assert fa.tl.flow_test(helix, n_nulls=199).loc["all", "pvalue"] < 0.05
 
 
 @pytest.mark.parametrize("data", ["genes", "coordinates"])

@@ -42,7 +42,7 @@ def test_a_tree_is_a_tree(tree):
 
 
 def test_the_map_lies_flat_and_flows_to_the_right():
-    spiral = fa.tl.flowartist(fa.datasets.spiral(400), copy=True, **QUICK)
+    spiral = fa.tl.flowartist(fa.datasets.spiral(), copy=True, **QUICK)
     covariance = np.cov(spiral.obsm["X_flowartist"].T)
     assert covariance[0, 0] > covariance[1, 1]
     assert covariance[0, 1] == pytest.approx(0, abs=1e-9)

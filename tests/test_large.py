@@ -32,7 +32,7 @@ def chunked(adata, on_read=lambda block, key: block):
 
 
 def assert_same_walk(adata, tree):
-    assert abs(adata.obsp["flowartist_transitions"] - tree.obsp["flowartist_transitions"]).max() < 0.02
+    assert abs(adata.obsp["flowartist_transitions"] - tree.obsp["flowartist_transitions"]).sum() < 0.002 * tree.n_obs
     assert_draws_the_tree(adata)
 
 

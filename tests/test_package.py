@@ -61,7 +61,7 @@ import matplotlib, matplotlib.pyplot, threadpoolctl, torch
 matplotlib.use("agg")
 def state():
     pools = {pool["filepath"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
-    seeds = random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2], torch.get_rng_state().tolist()
+    seeds = random.getstate(), repr(np.random.get_state()), torch.get_rng_state().tolist()
     return pools, (seeds, list(warnings.filters), torch.get_num_threads(), dict(matplotlib.rcParams))
 pools, before = state()
 fa.tl.flowartist(counts, n_steps=20)

@@ -189,8 +189,8 @@ def estimate_velocities(
     genes = np.flatnonzero(shared > 0 if is_smoothed else shared >= MIN_SHARED_COUNTS)
     if len(genes) < 2 or np.median(totals["spliced"]) == 0:
         msg = (
-            f"Too little signal to estimate velocities from {origin}: {len(genes)} genes have {MIN_SHARED_COUNTS} counts "
-            f"in cells with both, and the median cell has {np.median(totals['spliced']):.0f} spliced counts."
+            f"Too little signal to estimate velocities from {origin}: {len(genes)} genes have {MIN_SHARED_COUNTS} "
+            f"counts in cells with both, and the median cell has {np.median(totals['spliced']):.0f} spliced counts."
         )
         raise ValueError(msg)
     unspliced_matrix = matrices.pop("unspliced")

@@ -81,9 +81,8 @@ def _forget(adata: AnnData, keys: Keys) -> None:
     adata.obsm.pop(keys.arrows, None)
     adata.obsm.pop(keys.of("cells"), None)
     adata.obsp.pop(keys.of("transitions"), None)
-    for column in map(keys.of, ("confidence", "speed", "novelty", "outlier")):
-        if column in adata.obs.columns:
-            del adata.obs[column]
+    stale = [keys.of(item) for item in ("confidence", "speed", "novelty", "outlier")]
+    adata.obs = adata.obs[[column for column in adata.obs.columns if column not in stale]].copy()
     del adata.uns[keys.record]
 
 
@@ -104,7 +103,7 @@ def write_flow(
     *,
     new_layout: bool,
 ) -> None:
-    """Write the arrows, the `record`, the confidence and further `obs` columns; with `new_layout`, the positions too."""
+    """Write the arrows, the `record`, the confidence and further `obs` columns; with `new_layout`, the positions."""
     if new_layout:
         adata.obsm[keys.layout] = flow.positions  # first, since it turns a view into an object with its own `uns`
         for key, stale in records(adata).items():
@@ -128,7 +127,7 @@ def write_flow(
 
 def _record_on(adata: AnnData, layout: str, vkey: str | None) -> str | None:
     """Find the record of our arrows on a layout. A field learned on it afterwards goes before the map's own."""
-    found = {key: record for key, record in records(adata).items() if record["layout"] == layout}
+    found = {key: record for key, record in records(adata).items() if read_record(adata, key)["layout"] == layout}
     fitting = [
         key
         for key, record in found.items()

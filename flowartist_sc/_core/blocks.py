@@ -51,7 +51,7 @@ def _on_slabs(function: Callable[[dict[str, Matrix]], Any], names: list[str], *s
 def map_slabs(
     function: Callable[[dict[str, Matrix]], Any], matrices: Mapping[str, Matrix], run: Runtime, label: str
 ) -> list[Any]:
-    """Apply `function` to the same rows of all `matrices`, slab by slab: in threads, or as dask tasks if any is lazy."""
+    """Apply `function` to the same rows of all `matrices`, slab by slab: in threads, or else as dask tasks."""
     work = partial(_on_slabs, function, list(matrices))
     if lazy := [matrix for matrix in matrices.values() if is_dask(matrix)]:
         import dask
@@ -86,7 +86,12 @@ def _chosen_rows(slabs: dict[str, Matrix]) -> dict[str, NDArray]:
 
 
 def take_rows(matrices: Mapping[str, Matrix], rows: NDArray, run: Runtime) -> dict[str, NDArray]:
-    """Read the given rows (ascending) of each matrix, in one pass."""
+    """Read the given rows (ascending) of each matrix, in one pass. The result may be the matrix itself."""
     chosen = np.zeros(next(iter(matrices.values())).shape[0], dtype=bool)
     chosen[rows] = True
-    return stack(map_slabs(_chosen_rows, {**matrices, "chosen": chosen}, run, "sampling cells"))
+    if all(isinstance(matrix, np.ndarray) or sp.issparse(matrix) for matrix in matrices.values()):
+        taken = run.map(
+            lambda matrix: dense(matrix if chosen.all() else matrix[rows]), [*matrices.values()], "sampling"
+        )
+        return dict(zip(matrices, taken, strict=True))
+    return stack(map_slabs(_chosen_rows, {**matrices, "chosen": chosen}, run, "sampling"))

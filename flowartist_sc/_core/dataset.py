@@ -20,10 +20,10 @@ SAMPLE_VALUES = 10**7
 
 @dataclass(frozen=True)
 class Dataset:
-    """Cells x genes `matrices`: "positions", "velocities", and perhaps "unsmoothed" ones and a "representation".
+    """The `matrices` "positions", "velocities", and perhaps "unsmoothed" and "representation", with cells as rows.
 
-    `flow_genes` marks the columns whose velocity counts. The representation, or else `connectivities`,
-    decides who is near whom. `from_splicing` vouches that these are RNA counts, or were; `counts` overrides all guesses.
+    `flow_genes` marks the columns whose velocity counts. The representation, or else `connectivities`, decides who is
+    near whom. `from_splicing` vouches that these are RNA counts, or were; `counts` overrides the guess.
     """
 
     matrices: dict[str, Matrix]
@@ -53,11 +53,11 @@ class Prepared:
     space: Space
 
 
-def _kind(sample: NDArray, *, from_splicing: bool, counts: bool | None) -> Kind:
-    guess = kind_of(sample, from_splicing=from_splicing)
-    if counts is None:
+def _kind(positions: NDArray, dataset: Dataset) -> Kind:
+    guess = kind_of(positions, from_splicing=dataset.from_splicing)
+    if dataset.counts is None:
         return guess
-    return "counts" if counts else "expression" if guess == "counts" else guess
+    return "counts" if dataset.counts else "expression" if guess == "counts" else guess
 
 
 def _varying(sample: NDArray) -> NDArray:
@@ -88,7 +88,7 @@ def _fit_reductions(
     rows, seed = fitting_rows(dataset.n_cells, len(dataset.flow_genes), rng), int(rng.integers(2**31))
     samples = take_rows(dataset.matrices, rows, run)
     positions, velocities = samples["positions"], samples["velocities"]
-    kind = _kind(positions, from_splicing=dataset.from_splicing, counts=dataset.counts)
+    kind = _kind(positions, dataset)
 
     varying = _varying(positions)
     check_values("positions", positions, np.flatnonzero(varying), rows, counts=kind == "counts")
@@ -118,9 +118,7 @@ def _fit_reductions(
         and np.isfinite(unsmoothed).all()
         and _varying(unsmoothed).any()
     ):
-        raw_kind = _kind(
-            unsmoothed, from_splicing=dataset.from_splicing, counts=None if kind == "counts" else dataset.counts
-        )
+        raw_kind = kind_of(unsmoothed, from_splicing=dataset.from_splicing)
         fits["unsmoothed"] = lambda: fit_geometry(
             unsmoothed, np.flatnonzero(_varying(unsmoothed)), kind=raw_kind, seed=seed
         )

@@ -50,6 +50,7 @@ class Geodesics:
         centred = squared - squared.mean(axis=0) - squared.mean(axis=1, keepdims=True) + squared.mean()
         axes, spread, _ = np.linalg.svd(centred, full_matrices=False)
         layout = (axes * np.sqrt(spread))[:, :n_components]
+        layout = np.pad(layout, [(0, 0), (0, n_components - layout.shape[1])])
         return layout / cdist(layout, layout[self.landmarks]).mean()
 
 

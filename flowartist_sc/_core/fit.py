@@ -1,7 +1,7 @@
 """The whole method: from a prepared dataset to a map, its field, and a model that takes new cells."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -80,17 +80,19 @@ def _start_embedder(
 ) -> tuple[Embedder, NDArray]:
     """Return xi, and the anchors' graph features that it reads after their points. With those it starts as the MDS."""
     gain, c = _gain(points, 1, whitening=0.5), settings.n_components
-    if not settings.graph_input:
-        return new_embedder(gain, np.zeros((len(gain), c)), rng), np.empty((len(paths.table), 0), np.float32)
-    diffused, scaled = diffusion.coordinates(time=4), paths.classical_scaling(SCALING_AXES)
-    gain = np.concatenate([gain, _gain(diffused, 1.5), _gain(scaled, 1)])
-    shortcut = np.eye(len(gain), c, k=scaled.shape[1] - len(gain))
-    return new_embedder(gain, shortcut, rng), np.column_stack([diffused, scaled]).astype(np.float32)
+    if settings.graph_input:
+        blocks = [diffusion.coordinates(time=4), np.roll(paths.classical_scaling(SCALING_AXES), -c, axis=1)]
+        gain = np.concatenate([gain, _gain(blocks[0], 1.5), _gain(blocks[1], 1)])
+    else:
+        blocks = [np.zeros((len(paths.table), c))]
+        gain = np.concatenate([gain, np.zeros(c)])
+    return new_embedder(gain, c, rng), np.column_stack(blocks).astype(np.float32)
 
 
 def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, run: Runtime) -> Fit:
     """Learn the map and its field together."""
-    space = prepared.space
+    # A map must hold a cell near those behind it too, so it follows a gentler walk than the one that is exported.
+    space = replace(prepared.space, walk=prepared.space.walk.tempered(settings.layout_beta_share))
     anchors = choose_anchors(space.points, rng, run)
     diffusion, paths = _global_structure(space, anchors, settings, rng, run)
     distances: Distances = paths

@@ -1,6 +1,8 @@
 """The flashlight kernel (Eq. 3) on the edges of a neighbour graph, and the random walk that it defines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,7 +16,7 @@ from .runtime import SERIAL, Runtime
 from .settings import Settings
 
 ADAPTIVE_SIGMA = 1 / 3
-TILT = 0.5  # gain in log affinity for one standard deviation of the cosines
+TILT = 3  # gain in log affinity for one standard deviation of the cosines
 
 
 def steps_to(positions: torch.Tensor, cells: slice, neighbors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -35,34 +37,46 @@ def edge_cosines(positions: NDArray, velocities: NDArray, graph: Graph, run: Run
     return run.map_rows(cosines, len(positions), "comparing velocities with steps", 256)
 
 
-def flashlight_log_affinity(
-    lengths: NDArray, cosines: NDArray, speed: NDArray | float, *, beta: float, sigma: NDArray | float
-) -> NDArray:
-    """Log of Eq. 3 on edges (n, k); `speed` and `sigma` are numbers or columns."""
-    return -(lengths**2 + beta * speed * (1 - cosines)) / sigma
+def flashlight_terms(
+    lengths: NDArray, cosines: NDArray, speed: NDArray | float, *, beta: float, sigma: float
+) -> tuple[NDArray, NDArray]:
+    """Return the two terms of the log of Eq. 3 on edges (n, k): distance, and direction. `speed` may be a column."""
+    return -(lengths**2) / sigma, -beta * speed * (1 - cosines) / sigma
 
 
 @dataclass(frozen=True)
 class Walk:
-    """P_d: the `probabilities` (n, k) of stepping along each edge of `graph`, and what they were made from."""
+    """P_d on the edges of `graph`. Its log affinities (n, k) are the sum of `closeness` and `alignment`.
+
+    `shared` is the share of neighbours that the ends of each edge have in common.
+    """
 
     graph: Graph
-    probabilities: NDArray
+    closeness: NDArray
+    alignment: NDArray
     shared: NDArray
     beta: float
     sigma: float
 
+    @cached_property
+    def probabilities(self) -> NDArray:
+        """The chance (n, k) of each step: Eq. 1."""
+        return softmax(self.closeness + self.alignment, axis=1)
+
+    def tempered(self, share: float) -> Self:
+        """Return the walk with only this share of beta; with none it is blind to velocity."""
+        return replace(self, alignment=self.alignment * np.float32(share), beta=self.beta * share)
+
     def matrix(self) -> sp.csr_matrix:
         """P_d as a row-stochastic (n, n) matrix in double precision."""
-        probabilities = self.probabilities.astype(np.float64)
-        matrix = edge_matrix(self.graph.neighbors, probabilities / probabilities.sum(axis=1, keepdims=True))
+        matrix = edge_matrix(self.graph.neighbors, softmax(np.add(self.closeness, self.alignment, dtype=float), axis=1))
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
         return matrix
 
 
 def flashlight_walk(graph: Graph, cosines: NDArray, speed: NDArray, settings: Settings, run: Runtime = SERIAL) -> Walk:
-    """Weigh the edges by the flashlight kernel, and normalise each row (Eq. 1).
+    """Weigh the edges by the flashlight kernel.
 
     The fixed kernel is Eq. 3 as printed. The adaptive one measures lengths against each cell's own neighbourhood and
     takes unit velocities, so that neither the density of cells nor the units of the input matter.
@@ -72,14 +86,14 @@ def flashlight_walk(graph: Graph, cosines: NDArray, speed: NDArray, settings: Se
     if settings.kernel == "fixed":
         sigma = settings.sigma or float(np.median(radius) ** 2) or 1.0
         beta = sigma / float(np.mean(speed)) if settings.beta is None else settings.beta
-        log_affinity = flashlight_log_affinity(lengths, cosines, speed[:, None], beta=beta, sigma=sigma)
+        closeness, alignment = flashlight_terms(lengths, cosines, speed[:, None], beta=beta, sigma=sigma)
     else:
         # In many dimensions all neighbours are about equally far, and all cosines small: use the spread of each.
         sigma = settings.sigma or ADAPTIVE_SIGMA
         beta = TILT * sigma / (float(cosines.std(where=present)) or 1) if settings.beta is None else settings.beta
         excess = np.sqrt(divide(np.maximum(lengths**2 - lengths[:, :1] ** 2, 0), radius**2 - lengths[:, :1] ** 2))
-        log_affinity = flashlight_log_affinity(excess, cosines, 1.0, beta=beta, sigma=sigma)
+        closeness, alignment = flashlight_terms(excess, cosines, 1.0, beta=beta, sigma=sigma)
     shared = shared_share(graph, run) if settings.shared_neighbors else np.ones_like(lengths)
-    log_affinity += 2 * np.log(shared)  # an edge between cells with no friends in common is likely an accident
-    log_affinity[~present & present[:, :1]] = -np.inf  # a cell without edges keeps its links to itself
-    return Walk(graph, softmax(log_affinity, axis=1), shared, beta, sigma)
+    closeness += 2 * np.log(shared)  # an edge between cells with no friends in common is likely an accident
+    closeness[~present & present[:, :1]] = -np.inf  # a cell without edges keeps its links to itself
+    return Walk(graph, closeness, alignment, shared, beta, sigma)

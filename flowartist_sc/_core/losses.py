@@ -2,26 +2,25 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import mse_loss
 
 CLOSE = 1 / 3  # width of the Cauchy kernel; the map starts with a mean distance of one, and grows as it needs
 
 
-def squared_distances(first: Tensor, second: Tensor) -> Tensor:
-    """All squared distances between two sets of rows, as one matrix product."""
-    ones = first.new_ones(len(first), 1), second.new_ones(len(second), 1)
-    left = torch.cat([first, first.square().sum(dim=1, keepdim=True), ones[0]], dim=1)
-    right = torch.cat([-2 * second, ones[1], second.square().sum(dim=1, keepdim=True)], dim=1)
-    return left @ right.T
+def squared_distances(first: Tensor, second: Tensor, offset: float = 0) -> Tensor:
+    """All squared distances between two sets of rows, plus `offset`, by one matrix product."""
+    lengths = torch.linalg.vecdot(first, first)[:, None] + offset
+    return torch.addmm(torch.linalg.vecdot(second, second), first, second.T, alpha=-2).add_(lengths)
 
 
 def distances(first: Tensor, second: Tensor) -> Tensor:
     """All distances between two sets of rows, with a finite gradient at zero."""
-    return (squared_distances(first, second).clamp(min=0) + 1e-6).sqrt()
+    return (squared_distances(first, second).relu_() + 1e-6).sqrt_()
 
 
 def raw_stress(drawn: Tensor, target: Tensor) -> Tensor:
     """Eq. 4, as a mean."""
-    return (drawn - target).square().mean()
+    return mse_loss(drawn, target)
 
 
 def relative_stress(drawn: Tensor, target: Tensor) -> Tensor:
@@ -30,30 +29,28 @@ def relative_stress(drawn: Tensor, target: Tensor) -> Tensor:
     The free scale leaves the map's size to the neighbour loss. The logarithm relaxes the pull where no flat map could
     keep the distances anyway, as with many separate clusters.
     """
-    weights = (target + 0.05).reciprocal()
-    weighted = weights * drawn
-    explained = (weighted * target).sum().square() / ((weighted * drawn).sum() * (weights * target.square()).sum())
-    return (1.005 - explained).log()
+    weights = (target + 0.05).rsqrt_()
+    drawn, target = (drawn * weights).ravel(), (target * weights).ravel()
+    return (1.005 - (drawn @ target).square() / ((drawn @ drawn) * (target @ target))).log()
 
 
-def neighbor_loss(centers: Tensor, steps: Tensor) -> Tensor:
+def neighbor_loss(centers: Tensor, steps: Tensor, repulsion: float = 1) -> Tensor:
     """Cross-entropy between the walk's steps and a Cauchy kernel on the map, normalised over the batch."""
-    attraction = (steps.square().sum(dim=2) + CLOSE**2).log().mean()
-    half = len(centers) // 2
-    others = torch.cat([centers[half:], centers[half:] + steps[half:, 0]])
-    closeness = (squared_distances(centers[:half], others).clamp(min=0) + CLOSE**2).reciprocal()
-    return attraction + closeness.mean().log()
+    attraction = (torch.linalg.vecdot(steps, steps) + CLOSE**2).log().mean()
+    some, rest = centers.tensor_split(2)
+    others = torch.cat([rest, rest + steps[len(some) :, 0]])
+    return attraction + repulsion * squared_distances(some, others, CLOSE**2).reciprocal_().mean().log()
 
 
 def continuity_loss(hops: Tensor) -> Tensor:
-    """Unevenness of the hops (h, c) along shortest paths. A tear in a trajectory is one hop far longer than the rest."""
+    """Unevenness of the hops (h, c) along shortest paths. A tear is one hop far longer than the rest."""
     lengths = hops.norm(dim=1)
     return lengths.square().mean() / (lengths.mean().square() + 1e-12) - 1
 
 
 def plain_flow_loss(steps: Tensor, field: Tensor) -> Tensor:
     """Eq. 5, as a mean."""
-    return (steps - field[:, None]).square().sum(dim=2).mean()
+    return mse_loss(steps, field[:, None].expand_as(steps)) * field.shape[1]
 
 
 def scaled_flow_loss(steps: Tensor, field: Tensor) -> Tensor:
@@ -62,7 +59,7 @@ def scaled_flow_loss(steps: Tensor, field: Tensor) -> Tensor:
 
 
 def contrastive_flow_loss(centers: Tensor, steps: Tensor, field: Tensor) -> Tensor:
-    """The paper's alternative to Eq. 5: the flashlight kernel on the map must pick each centre's flow neighbours.
+    """Ask the flashlight kernel on the map to pick each centre's flow neighbours: the paper's alternative to Eq. 5.
 
     It chooses among the neighbours of all centres and their mirror images, which lie as near but upstream.
     """
@@ -77,6 +74,6 @@ def contrastive_flow_loss(centers: Tensor, steps: Tensor, field: Tensor) -> Tens
 
 
 def smoothness_loss(field: Tensor, field_at_neighbors: Tensor) -> Tensor:
-    """The paper's Laplacian penalty: v'Lv / v'v summed over the field's coordinates, estimated on the batch's edges."""
+    """Estimate the paper's Laplacian penalty on the batch's edges: v'Lv / v'v, summed over the field's coordinates."""
     roughness = (field_at_neighbors - field[:, None]).square().mean(dim=(0, 1))
     return (roughness / (field.square().mean(dim=0) + 1e-12)).sum()

@@ -53,7 +53,7 @@ class Model:
 
 
 def _comparable(model: Model, parts: Mapping[str, NDArray]) -> dict[str, NDArray]:
-    """Transforms for the best space that the new cells share with the anchors: the map's own, or else expression."""
+    """Choose the best space that the new cells share with the anchors: the map's own, or else expression."""
     own = {name: matrix for name, matrix in model.transforms.items() if name in parts and name != "heading"}
     return own or {name: np.eye(parts[name].shape[1], dtype=np.float32) for name in EXPRESSION if name in parts}
 

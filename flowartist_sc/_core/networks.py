@@ -36,11 +36,15 @@ class Perceptron(nn.Module):
                 self.register_buffer(name, tensor)
         self.depth = sum(name.startswith("weight") for name in arrays)
 
-    def forward(self, values: torch.Tensor) -> torch.Tensor:
-        """Map rows to rows."""
+    def through_layers(self, values: torch.Tensor, gain: torch.Tensor | None = None) -> torch.Tensor:
+        """Map rows to rows. A `gain` on the inputs goes into the first weights, which are far fewer numbers."""
         for depth in range(self.depth):
-            values = nn.functional.leaky_relu(values) if depth else values
-            values = torch.addmm(getattr(self, f"bias{depth}"), values, getattr(self, f"weight{depth}"))
+            weight = getattr(self, f"weight{depth}")
+            if depth:
+                values = nn.functional.leaky_relu_(values)
+            elif gain is not None:
+                weight = weight * gain[:, None]
+            values = torch.addmm(getattr(self, f"bias{depth}"), values, weight)
         return values
 
     def arrays(self) -> dict[str, NDArray]:
@@ -58,14 +62,14 @@ class Perceptron(nn.Module):
 
 
 class Embedder(Perceptron):
-    """xi: a perceptron on rescaled features, added to a fixed linear `shortcut` that holds the starting layout."""
+    """xi: a perceptron on rescaled features, added to the last features, which hold a starting layout."""
 
     gain: torch.Tensor
-    shortcut: torch.Tensor
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         """Place cells on the map."""
-        return torch.addmm(super().forward(features * self.gain), features, self.shortcut)
+        correction = self.through_layers(features, self.gain)
+        return correction + features[:, -correction.shape[1] :]
 
 
 class VectorField(Perceptron):
@@ -76,16 +80,16 @@ class VectorField(Perceptron):
     def forward(self, positions: torch.Tensor) -> torch.Tensor:
         """Return the field at positions on a map of unit radius."""
         if not self.frequencies.numel():
-            return super().forward(positions)
+            return self.through_layers(positions)
         phases = positions @ self.frequencies
-        return super().forward(torch.cat([phases.sin(), phases.cos()], dim=1))
+        return self.through_layers(torch.cat([phases.sin(), phases.cos()], dim=1))
 
 
-def new_embedder(gain: NDArray, shortcut: NDArray, rng: np.random.Generator) -> Embedder:
-    """Start xi close to its shortcut."""
-    layers = random_layers(*shortcut.shape, rng)
+def new_embedder(gain: NDArray, n_components: int, rng: np.random.Generator) -> Embedder:
+    """Start xi close to the starting layout."""
+    layers = random_layers(len(gain), n_components, rng)
     layers[f"weight{len(HIDDEN)}"] *= 0.1
-    return Embedder({**layers, "gain": gain, "shortcut": shortcut})
+    return Embedder({**layers, "gain": gain})
 
 
 def new_field(n_components: int, n_frequencies: int, rng: np.random.Generator) -> VectorField:

@@ -20,6 +20,7 @@ class Settings:
     kernel: Literal["adaptive", "fixed"] = "adaptive"
     beta: float | None = None
     sigma: float | None = None
+    layout_beta_share: float = 1 / 6
     shared_neighbors: bool = True
     renormalize: bool = True
     n_eigenvectors: int = 32
@@ -33,6 +34,7 @@ class Settings:
     n_flow_neighbors: int = 0
     distance_weight: float = 0.3
     neighbor_weight: float = 1.0
+    repulsion: float | None = None
     flow_weight: float = 0.1
     continuity_weight: float = 0.3
     smoothness_weight: float = 0.0
@@ -48,6 +50,14 @@ class Settings:
             if problem := _problem(field.name, field.type, getattr(self, field.name)):
                 msg = f"`{field.name}` must be {problem}, not {getattr(self, field.name)!r}."
                 raise ValueError(msg)
+
+    def steps_for(self, n_cells: int) -> int:
+        """More cells hold finer detail, but repeat each other too: training grows with their square root."""
+        return self.n_steps or int(400 * max(1, n_cells / 20_000) ** 0.5)
+
+    def repulsion_for(self, n_cells: int) -> float:
+        """More cells have smaller neighbourhoods, and under full repulsion swell until branches run together."""
+        return min(1, max(0.3, (5000 / n_cells) ** 0.75)) if self.repulsion is None else self.repulsion
 
     def peak_bytes(self, n_cells: int) -> float:
         """Estimate the memory of a fit, beyond its input."""
@@ -85,23 +95,26 @@ def _problem(name: str, annotation: Any, value: Any) -> str | None:
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {
+        "n_neighbors": 200,  # Eq. 3 joins all pairs; on a narrow graph the eigenvectors of P_sd gather on few cells
         "balance_genes": False,
         "unsmoothed_weight": 0.0,
         "phase_weight": 0.0,
         "kernel": "fixed",
+        "layout_beta_share": 1.0,
         "shared_neighbors": False,
         "renormalize": False,
+        "n_eigenvectors": 16,
         "graph_input": False,
         "n_frequencies": 0,
         "distances": "diffusion",
         "stress": "raw",
         "flow_loss": "plain",
-        "n_flow_neighbors": 5,
+        "n_flow_neighbors": 10,
         "distance_weight": 1.0,
         "neighbor_weight": 0.0,
         "flow_weight": 1.0,
         "continuity_weight": 0.0,
-        "n_steps": 3000,
+        "n_steps": 1500,
         "batch_size": 32,
         "learning_rate": 1e-3,
         "anneal": False,

@@ -1,6 +1,4 @@
-"""Conclusions that do not rest on a picture: is there any flow, and which way does it run between groups?"""
-
-from dataclasses import replace
+"""Conclusions that do not rest on a picture: whether there is flow, and which way it runs between groups."""
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,32 +8,25 @@ from scipy.stats import ortho_group
 from .arrays import divide, edge_matrix, row_normalized, sample_rows, unit
 from .blocks import take_rows
 from .dataset import Prepared
-from .kernel import flashlight_walk
 from .runtime import Runtime
-from .settings import Settings
-from .spaces import build_space
 
 PATCH_CELLS = 8
 LOCAL_AXES = 3
 
 
 def _membership(labels: NDArray, n_groups: int) -> sp.csr_matrix:
-    """Indicator matrix (n, groups); a label of -1 belongs to none."""
+    """Return the indicator matrix (n, groups); a label of -1 belongs to none."""
     return edge_matrix(labels.clip(0)[:, None], (labels >= 0).astype(float)[:, None], n_groups)
 
 
-def net_flow(prepared: Prepared, labels: NDArray, n_groups: int, settings: Settings, run: Runtime) -> NDArray:
+def net_flow(prepared: Prepared, labels: NDArray, n_groups: int) -> NDArray:
     """Return (groups, groups): the share of the smaller group that one step moves from row to column, net.
 
     The steps of a walk blind to velocity are subtracted, since neighbours alone lead from sparse groups to dense ones.
     """
     walk, members = prepared.space.walk, _membership(labels, n_groups)
-    blind = flashlight_walk(
-        walk.graph, np.zeros_like(walk.shared), np.ones(len(labels)), replace(settings, beta=0), run
-    )
-    moved = (
-        members.T @ edge_matrix(walk.graph.neighbors, walk.probabilities - blind.probabilities) @ members
-    ).toarray()
+    excess = edge_matrix(walk.graph.neighbors, walk.probabilities - walk.tempered(0).probabilities)
+    moved = (members.T @ excess @ members).toarray()
     sizes = np.bincount(labels[labels >= 0], minlength=n_groups)
     return divide(moved - moved.T, np.minimum.outer(sizes, sizes))
 
@@ -49,7 +40,7 @@ def _patches(prepared: Prepared, centers: NDArray, labels: NDArray) -> sp.csr_ma
 
 
 def _local_axes(prepared: Prepared, centers: NDArray) -> NDArray:
-    """Main directions (centers, axes, d) of the steps to the neighbours, each scaled by the root of its share."""
+    """Find the main directions (centers, axes, d) of the steps to neighbours, each scaled by the root of its share."""
     positions, neighbors = prepared.space.flow_positions, prepared.space.walk.graph.neighbors[centers]
     _, spread, axes = np.linalg.svd(unit(positions[neighbors] - positions[centers, None]), full_matrices=False)
     return (axes * unit(spread)[..., None])[:, :LOCAL_AXES]
@@ -82,10 +73,6 @@ def flow_scores(
     neighbours. A null gives each gene a random sign, the same in all cells; coordinates are rotated instead. Both keep
     the velocities' size and smoothness, and nothing is fitted to them, so this is an exact randomisation test.
     """
-    if prepared.kind == "coordinates" and prepared.dataset.connectivities is None:
-        # Overlapping streams hide each other's direction. Phase space parts them, and is the same under every rotation.
-        settings = Settings(n_neighbors=max(2, prepared.space.walk.graph.neighbors.shape[1]))
-        prepared = replace(prepared, space=build_space(prepared.space.parts, None, settings, rng, run))
     per_group = int(np.clip(2000 // n_groups, 32, 1000))
     groups = [np.flatnonzero(labels == group) for group in range(n_groups)]
     centers = np.concatenate([cells[sample_rows(len(cells), per_group, rng)] for cells in groups])

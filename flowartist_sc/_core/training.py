@@ -19,11 +19,6 @@ History = dict[str, NDArray]
 HOPS_PER_BATCH = 64
 
 
-def default_steps(n_cells: int) -> int:
-    """More cells hold finer detail, but repeat each other too: training grows with their square root."""
-    return int(400 * max(1.0, n_cells / 10_000) ** 0.5)
-
-
 def _minimize(
     next_losses: Callable[[], dict[str, Tensor]],
     weights: Mapping[str, float],
@@ -41,11 +36,12 @@ def _minimize(
     for rate in run.track(rates, len(rates), label):
         with torch.enable_grad():
             terms = next_losses()
-            total = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
-        gradients = list(torch.autograd.grad(total, parameters, materialize_grads=True))
+            values = torch.stack(list(terms.values()))
+        factors = values.new_tensor([weights[name] for name in terms])
+        gradients = list(torch.autograd.grad(values, parameters, factors))
         with torch.no_grad():
             adam(parameters, gradients, means, squares, [], counts, fused=True, lr=float(rate), **constants)  # type: ignore[arg-type]
-            record.append(torch.stack(list(terms.values())))
+            record.append(values.detach())
     history = torch.stack(record).cpu().numpy()
     if not (finite := np.isfinite(history).all(axis=1)).all():
         msg = f"The loss stopped being finite at step {finite.argmin()} of {label}. Lower `learning_rate`."
@@ -102,7 +98,11 @@ def train_together(
         "continuity": settings.continuity_weight * paths.thinness,
         "smoothness": settings.smoothness_weight,
     }
-    n_hops = HOPS_PER_BATCH if weights["continuity"] else 0
+    n_steps, peak = settings.steps_for(len(features)), settings.learning_rate
+    repulsion = settings.repulsion_for(len(features))
+    n_hops = (
+        HOPS_PER_BATCH if weights["continuity"] > 0.05 * settings.continuity_weight else 0
+    )  # else not worth its time
 
     def next_losses() -> dict[str, Tensor]:
         cells = next(batches)
@@ -120,15 +120,14 @@ def train_together(
 
         terms = {"distance": stress(losses.distances(centers, far), run.tensor(target))}
         if weights["neighbors"]:
-            terms["neighbors"] = losses.neighbor_loss(centers, steps)
+            terms["neighbors"] = losses.neighbor_loss(centers, steps, repulsion)
         terms["flow"] = _flow_loss(settings.flow_loss, centers, steps, field[: len(cells)])
-        if weights["continuity"]:
+        if n_hops:
             terms["continuity"] = losses.continuity_loss(hop_ends - hop_starts)
         if weights["smoothness"]:
             terms["smoothness"] = losses.smoothness_loss(field[: len(cells)], field[len(cells) :].view(steps.shape))
         return terms
 
-    n_steps, peak = settings.n_steps or default_steps(len(features)), settings.learning_rate
     rates = _one_cycle(peak, n_steps) if settings.anneal else np.full(n_steps, peak)
     return _minimize(next_losses, weights, [*xi.parameters(), *psi.parameters()], rates, run, "training the map")
 
@@ -141,5 +140,5 @@ def fit_field(psi: VectorField, positions: NDArray, arrows: NDArray, rng: np.ran
         cells = run.tensor(next(batches))
         return {"field": losses.plain_flow_loss(targets[cells, None], psi(inputs[cells]))}
 
-    rates = _one_cycle(2e-2, int(0.35 * default_steps(len(positions))))
+    rates = _one_cycle(2e-2, int(140 * max(1, len(positions) / 20_000) ** 0.5))
     return _minimize(next_losses, {"field": 1.0}, list(psi.parameters()), rates, run, "training the field")

@@ -43,7 +43,7 @@ def flow_test(
 
     Each null gives every gene's velocity a random sign, the same in all cells; coordinates are rotated instead. That
     keeps size and smoothness, and breaks the link to expression. No map is needed. A small p-value does not show that
-    the velocities point the right way: see docs/reading.md.
+    the velocities point the right way: see docs/evidence.md.
 
     Parameters
     ----------
@@ -111,5 +111,5 @@ def flow_transitions(
     groups, settings = read_groups(adata, groupby), Settings(n_neighbors=n_neighbors)
     require_memory(32 * len(groups.categories) ** 2, f"A table of {len(groups.categories):,} groups", "Use fewer.")
     with job_for("flow between groups", adata, _request(adata, key, inputs), settings, random_state, device) as job:
-        flow = net_flow(job.prepared, groups.codes, len(groups.categories), settings, job.run)
+        flow = net_flow(job.prepared, groups.codes, len(groups.categories))
     return pd.DataFrame(flow, index=groups.categories.rename("from"), columns=groups.categories.rename("to"))

@@ -115,7 +115,7 @@ def flowartist(
     request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts)
     with job_for("FlowArtist map", adata, request, settings, random_state, device) as job:
         fit = fit_map(job.prepared, settings, job.rng, job.run)
-    return _write(adata, keys, job, fit, {"preset": preset, "n_steps": len(fit.history["distance"])}, copy=copy)
+    return _write(adata, keys, job, fit, {"preset": preset}, copy=copy)
 
 
 def flow_field(

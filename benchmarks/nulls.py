@@ -1,0 +1,90 @@
+"""Show what the plot and the flow test make of velocities that mean nothing, as Markdown.
+
+Uses the pancreas if FLOWARTIST_PANCREAS names its counts, and a simulated tree otherwise.
+"""
+
+import os
+import warnings
+
+import anndata as ad
+import numpy as np
+import scanpy as sc
+import scipy.sparse as sp
+import scvelo as scv
+from numpy.typing import NDArray
+
+import flowartist_sc as fa
+
+N_REPEATS = 200
+
+
+def with_velocities(adata: ad.AnnData) -> ad.AnnData:
+    """Run scVelo's steady-state recipe."""
+    adata.X = adata.layers["spliced"].copy()
+    scv.pp.filter_genes(adata, min_shared_counts=20)
+    scv.pp.normalize_per_cell(adata)
+    adata.X = np.log1p(adata.X)
+    sc.pp.pca(adata, n_comps=30)
+    sc.pp.neighbors(adata, n_neighbors=30, transformer="sklearn")
+    scv.pp.moments(adata, n_neighbors=None, n_pcs=None)
+    scv.tl.velocity(adata, mode="deterministic")
+    return adata
+
+
+def noise(adata: ad.AnnData, rounds: int, rng: np.random.Generator) -> NDArray:
+    """Draw noise of the velocities' size, averaged `rounds` times over each cell's neighbours."""
+    graph = (adata.obsp["connectivities"] > 0) + sp.identity(adata.n_obs)
+    values = rng.normal(size=adata.shape) * adata.layers["velocity"].std(axis=0)
+    for _ in range(rounds):
+        values = graph @ values / np.asarray(graph.sum(axis=1))
+    return values
+
+
+def static_gradient(background: float, rng: np.random.Generator) -> ad.AnnData:
+    """Draw cells that rest along an expression gradient; `background` adds unspliced reads that ignore expression."""
+    place, slope = rng.uniform(-1, 1, (2000, 1)), rng.normal(size=500)
+    mean = np.exp(place * slope + rng.normal(1, 1, 500))
+    counts = {"spliced": mean, "unspliced": 0.3 * (mean + background * mean.mean(axis=0))}
+    return ad.AnnData(layers={key: rng.poisson(rate).astype(np.float32) for key, rate in counts.items()})
+
+
+def report(name: str, adata: ad.AnnData) -> None:
+    """Fit, draw, test, and print a row."""
+    fa.tl.flowartist(adata)
+    ax = fa.pl.flowartist_stream(adata, show=False)
+    lines = [line for drawn in ax.collections if drawn.get_gid() == "streamlines" for line in drawn.get_segments()]
+    length = sum(np.linalg.norm(np.diff(line, axis=0), axis=1).sum() for line in lines) / np.ptp(ax.get_xlim())
+    p_value = fa.tl.flow_test(adata)["pvalue"].item()
+    print(f"| {name} | {adata.obs['flowartist_confidence'].mean():.2f} | {length:.1f} | {p_value:.3f} |", flush=True)
+
+
+def main() -> None:
+    """Print both tables."""
+    warnings.simplefilter("ignore")
+    sc.settings.verbosity = scv.settings.verbosity = 0
+    path, rng = os.environ.get("FLOWARTIST_PANCREAS"), np.random.default_rng(0)
+    real = with_velocities(ad.read_h5ad(path) if path else fa.datasets.velosim("tree"))
+    print("| Velocities | Mean confidence | Line drawn, in widths of the plot | p-value |\n|---|--:|--:|--:|")
+    for name, values in {
+        "As estimated": real.layers["velocity"],
+        "White noise": noise(real, 0, rng),
+        "Noise averaged over neighbours": noise(real, 1, rng),
+        "Noise averaged five times": noise(real, 5, rng),
+        "Shuffled between cells": rng.permutation(real.layers["velocity"]),
+    }.items():
+        report(name, ad.AnnData(var=real.var, layers={**real.layers, "velocity": values}))
+    report("A static gradient", static_gradient(0, rng))
+    report("A static gradient, with background in the unspliced counts", static_gradient(0.5, rng))
+
+    small = with_velocities(fa.datasets.velosim("tree", n_obs=500, n_vars=150))
+    p_values = []
+    for seed in range(N_REPEATS):
+        small.layers["noise"] = noise(small, 1, rng)
+        p_values.append(fa.tl.flow_test(small, vkey="noise", n_nulls=199, random_state=seed)["pvalue"].item())
+    print(f"\n| Level | Share of {N_REPEATS} p-values at or under it |\n|--:|--:|")
+    for level in (0.01, 0.05, 0.1, 0.5):
+        print(f"| {level} | {np.mean(np.array(p_values) <= level):.3f} |")
+
+
+if __name__ == "__main__":
+    main()
