@@ -29,6 +29,12 @@ def _representation(adata: AnnData, use_rep: str, rows: NDArray) -> NDArray:
     return take_rows({use_rep: find_representation(adata, use_rep).read(adata)}, rows, SERIAL)[use_rep]
 
 
+def _drawn(adata: AnnData, basis: str) -> NDArray:
+    """Return the columns of a layout that a plot shows: of PCA, only two."""
+    layout = read_layout(adata, layout_key(adata, basis))
+    return layout if layout.shape[1] == 3 else layout[:, :2]
+
+
 def _neighbors(points: NDArray, cells: NDArray, n_neighbors: int) -> NDArray:
     """Return the nearest other points (cells, k)."""
     search = NearestNeighbors(n_neighbors=min(n_neighbors + 1, len(points))).fit(points)
@@ -72,7 +78,10 @@ def cross_boundary_direction(
     -------
     From -1, all backwards, to 1.
     """
-    flow, groups, pairs = read_flow(adata, basis, vkey), read_groups(adata, groupby), list(transitions)
+    flow, groups, pairs = read_flow(adata, basis, vkey, as_stored=True), read_groups(adata, groupby), list(transitions)
+    if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
+        msg = f"`transitions` must be a list of (source, target) pairs, not {pairs}."
+        raise ValueError(msg)
     if unknown := [group for pair in pairs for group in pair if group not in groups.categories]:
         msg = f"`obs[{groupby!r}]` has no groups {unknown} (found {groups.categories.tolist()})."
         raise KeyError(msg)
@@ -124,7 +133,7 @@ def time_agreement(
     -------
     From -1, all backwards, to 1.
     """
-    flow, column = read_flow(adata, basis, vkey), read_column(adata.obs, time_key, "obs")
+    flow, column = read_flow(adata, basis, vkey, as_stored=True), read_column(adata.obs, time_key, "obs")
     if getattr(column.dtype, "ordered", False):
         column = column.cat.codes.where(column.notna())
     try:
@@ -162,7 +171,7 @@ def neighborhood_preservation(
     -------
     1 if every neighbour on the map is one in the data; about 0.5 for a random map.
     """
-    layout = read_layout(adata, layout_key(adata, basis))
+    layout = _drawn(adata, basis)
     cells = sample_rows(adata.n_obs, SAMPLE_CELLS, np.random.default_rng(random_state))
     k = min(n_neighbors, (len(cells) - 1) // 2)
     return float(trustworthiness(_representation(adata, use_rep, cells), layout[cells], n_neighbors=k))
@@ -185,5 +194,5 @@ def stability(adata: AnnData, bases: Sequence[str]) -> float:
     if isinstance(bases, str) or len(bases) < 2:
         msg = f"`bases` must list at least two layouts, not {bases!r}."
         raise ValueError(msg)
-    layouts = [read_layout(adata, layout_key(adata, basis)) for basis in bases]
+    layouts = [_drawn(adata, basis) for basis in bases]
     return float(np.mean([procrustes(*pair)[2] for pair in combinations(layouts, 2)]))

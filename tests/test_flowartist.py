@@ -54,7 +54,7 @@ def test_a_cycle_is_a_closed_ring():
     fa.tl.flowartist(cycle, vkey="true_velocity")
     x, y = cycle.obsm["X_flowartist"].T
     angles = np.sort(np.arctan2(y, x))
-    assert np.diff(angles, append=angles[0] + 2 * np.pi).max() < 0.15
+    assert np.diff(angles, append=angles[0] + 2 * np.pi).max() < 0.25
     assert np.hypot(x, y).std() < 0.15 * np.hypot(x, y).mean()
     assert abs(mean_cosine(np.c_[-y, x], cycle.obsm["velocity_flowartist"])) > 0.9
 

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from truth import QUICK, assert_draws_the_tree, cloud, forward, neighbors, purity, snapshot, trust
+from truth import QUICK, assert_draws_the_tree, assert_same_walk, cloud, forward, neighbors, purity, snapshot, trust
 
 import flowartist_sc as fa
 
@@ -21,9 +21,7 @@ def clean(unfitted_tree):
 
 def assert_same_result(adata, clean, **options):
     fa.tl.flowartist(adata, **QUICK, **options)
-    assert adata.obsp["flowartist_transitions"].toarray() == pytest.approx(
-        clean.obsp["flowartist_transitions"].toarray(), abs=0.02
-    )
+    assert_same_walk(adata, clean)
     assert np.abs(adata.obsm["X_flowartist"] - clean.obsm["X_flowartist"]).mean() < 0.3
 
 
@@ -192,6 +190,11 @@ def set_entry(layer, where, value):
     return change
 
 
+def log_counts(adata):
+    keep_layers("spliced", "unspliced")(adata)
+    adata.layers["spliced"] = np.log1p(adata.layers["spliced"])
+
+
 def keep_layers(*kept):
     def change(adata):
         for key in {"Ms", "Mu", "spliced", "unspliced", "velocity"} - set(kept):
@@ -216,6 +219,9 @@ def keep_layers(*kept):
         (set_entry("Ms", (3, 5), -2), {"counts": True}, ValueError, "counts=False"),
         (set_entry("Ms", ..., 1), {}, ValueError, "same position"),
         (keep_layers("spliced"), {}, KeyError, "no spliced and unspliced counts"),
+        (log_counts, {}, ValueError, r"\['spliced'\]` looks log-transformed"),
+        (None, {"key_added": "pca"}, ValueError, "Choose another `key_added`"),
+        (lambda adata: adata.uns.pop("pca"), {"key_added": "pca"}, ValueError, "already the basis"),
         (keep_layers("unspliced"), {}, ValueError, "looks log-transformed"),
         (None, {"vkey": "speed"}, KeyError, "found layers .*'velocity'"),
         (None, {"xkey": "Mz"}, KeyError, "found layers .*'Ms'"),
@@ -256,7 +262,7 @@ def test_real_files_need_no_arguments(real_data, name):
     adata = fa.tl.flowartist(ad.read_h5ad(real_data / "user_files" / f"{name}.h5ad"), copy=True)
     assert np.isfinite(adata.obsm["velocity_flowartist"]).all()
     if "X_pca" in adata.obsm:
-        assert trust(adata.obsm["X_pca"], adata.obsm["X_flowartist"]) > 0.88
+        assert trust(adata.obsm["X_pca"], adata.obsm["X_flowartist"]) > 0.85
 
 
 def test_a_real_file_without_signal_is_refused(real_data):

@@ -12,7 +12,7 @@ import pytest
 import scipy.sparse as sp
 import torch
 from distributed import Client, Event, LocalCluster
-from truth import QUICK, assert_draws_the_tree, snapshot
+from truth import QUICK, assert_draws_the_tree, assert_same_walk, snapshot
 
 import flowartist_sc as fa
 from flowartist_sc._core.dataset import Dataset, prepare
@@ -31,8 +31,8 @@ def chunked(adata, on_read=lambda block, key: block):
     return lazy
 
 
-def assert_same_walk(adata, tree):
-    assert abs(adata.obsp["flowartist_transitions"] - tree.obsp["flowartist_transitions"]).sum() < 0.002 * tree.n_obs
+def assert_same_result(adata, tree):
+    assert_same_walk(adata, tree)
     assert_draws_the_tree(adata)
 
 
@@ -46,7 +46,7 @@ def test_lazy_zarr_gives_the_result_of_memory(unfitted_tree, tree, convert, tmp_
     lazy = ad.experimental.read_lazy(tmp_path / "cells.zarr")
     fa.tl.flowartist(lazy)
     assert isinstance(lazy.layers["Ms"], da.Array)
-    assert_same_walk(lazy, tree)
+    assert_same_result(lazy, tree)
     assert fa.tl.flow_test(lazy, "branch")["pvalue"].max() < 0.01
     assert fa.metrics.time_agreement(lazy, "pseudotime") > 0.8
     fa.tl.project(lazy, tree)
@@ -79,7 +79,7 @@ def test_a_cluster_does_the_work_even_if_it_loses_a_worker(unfitted_tree, tree):
         adata = chunked(unfitted_tree, die_once)
         fa.tl.flowartist(adata)
         assert Event("lost").is_set()
-    assert_same_walk(adata, tree)
+    assert_same_result(adata, tree)
 
 
 @pytest.mark.parametrize("convert", [sp.csr_matrix, sp.csc_matrix])
@@ -127,4 +127,4 @@ def test_impossible_memory_is_refused_before_anything_is_read():
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_draws_the_same_tree(unfitted_tree, tree):
-    assert_same_walk(fa.tl.flowartist(unfitted_tree, device="cuda", copy=True), tree)
+    assert_same_result(fa.tl.flowartist(unfitted_tree, device="cuda", copy=True), tree)

@@ -52,6 +52,14 @@ def test_neighborhood_preservation(tree):
     assert fa.metrics.neighborhood_preservation(adata, basis="random") == pytest.approx(0.5, abs=0.02)
 
 
+def test_a_subset_is_judged_by_the_arrows_that_it_holds(helix):
+    subset = helix[::2].copy()
+    theirs = ad.AnnData(
+        obs=subset.obs[["pseudotime"]], obsm={k: subset.obsm[k] for k in ("X_flowartist", "velocity_flowartist")}
+    )
+    assert fa.metrics.time_agreement(subset, "pseudotime") == fa.metrics.time_agreement(theirs, "pseudotime")
+
+
 def test_stability_ignores_turns_and_scale():
     adata = sheet(1000, 0)
     adata.obsm["X_turned"], adata.obsm["X_random"] = adata.obsm["X_umap"][:, ::-1] * 7 + 1, adata.obsm["X_umap"][::-1]

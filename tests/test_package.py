@@ -70,7 +70,7 @@ fa.tl.project(counts.copy(), counts)
 fa.pl.flowartist_stream(counts, color="branch", show=False, save=sys.argv[1])
 fa.metrics.time_agreement(counts, "pseudotime")
 later_pools, after = state()
-assert after == before
+assert after == before, [(new, old) for new, old in zip(after[1:], before[1:]) if new != old]
 assert pools.items() <= later_pools.items()
 """
 

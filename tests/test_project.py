@@ -78,6 +78,21 @@ def test_raw_counts_of_another_depth_and_a_single_cell(reference, held_out, true
     assert single.obsm["X_flowartist"] == pytest.approx(true_places[[50]], abs=0.5)
 
 
+def test_counts_scaled_to_another_depth_or_kept_in_x(reference, held_out, true_places):
+    query = ad.AnnData(held_out.layers["spliced"] * 7.3, var=held_out.var[[]])
+    fa.tl.project(query, reference)
+    assert error(query, true_places) < 0.01
+    with pytest.raises(ValueError, match="looks log-transformed"):
+        fa.tl.project(ad.AnnData(np.log1p(query.X), var=query.var), reference)
+
+
+def test_joined_cells_keep_their_confidence_but_two_maps_are_refused(reference, held_out, tree):
+    joined = ad.concat([reference, fa.tl.project(held_out, reference, copy=True)])
+    assert np.array_equal(read_flow(joined, "flowartist").confidence, joined.obs["flowartist_confidence"])
+    with pytest.raises(ValueError, match="not all fitted together"):
+        fa.pl.flowartist_stream(ad.concat([reference, tree], uns_merge="first", index_unique="-"))
+
+
 def test_missing_genes_are_reported(reference, held_out, true_places):
     query = bare(held_out, "Ms", "velocity", "spliced")[:, 50:].copy()
     with pytest.warns(UserWarning, match="lacks 50 of the reference's genes"):

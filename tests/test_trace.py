@@ -90,3 +90,15 @@ def test_paths_on_a_fitted_map_go_forward_in_true_time(helix):
 def test_bad_arguments_are_explained(start, options, error, message):
     with pytest.raises(error, match=message):
         fa.tl.trace(coil(1, 2), start, basis="map", **options)
+
+
+def test_a_series_is_read_by_cell_name_and_ones_are_a_mask(helix):
+    chosen = helix.obs["pseudotime"].rank().isin([200, 700])
+    expected = fa.tl.trace(helix, np.flatnonzero(chosen))
+    for start in (chosen[::-1], chosen.astype(int)):
+        assert [path.tolist() for path in fa.tl.trace(helix, start)] == [path.tolist() for path in expected]
+    panels = [
+        fa.pl.flowartist_stream(helix, color=time, show=False)
+        for time in (helix.obs["pseudotime"], helix.obs["pseudotime"][::-1])
+    ]
+    assert np.array_equal(*(ax.collections[0].get_facecolors() for ax in panels))

@@ -57,6 +57,12 @@ def assert_draws_the_tree(adata):
     assert forward(adata) > 0.85
 
 
+def assert_same_walk(adata, other):
+    """Rounding may swap a cell's last neighbour, but moves under 1% of all probability."""
+    difference = adata.obsp["flowartist_transitions"] - other.obsp["flowartist_transitions"]
+    assert abs(difference).sum() < 0.01 * adata.n_obs
+
+
 def cloud(positions, velocities):
     return ad.AnnData(np.asarray(positions), layers={"velocity": np.asarray(velocities)})
 

@@ -167,6 +167,8 @@ def estimate_velocities(
     places: dict[str, Place],
     rng: np.random.Generator,
     run: Runtime,
+    *,
+    surely_counts: bool,
 ) -> Estimate:
     """Filter and normalise the counts, smooth them and fit the steady state. Notes in `places` what was read."""
     spliced_places, unspliced_place, is_smoothed = _find_pair(adata)
@@ -181,8 +183,11 @@ def estimate_velocities(
     matrices = {role: _in_memory(place.read(adata)) for role, place in read.items()}
     totals = map_blocks(_block_totals, {**matrices, "rows": np.arange(adata.n_obs, dtype=float)}, run, "counting")
     raw_spliced, raw_unspliced = totals["whole"].all(axis=0)
-    if spliced_places == [Place("X")] and not raw_spliced and totals["largest"].max() <= LARGEST_LOG:
-        msg = "`X` looks log-transformed, and no other matrix holds spliced counts. Put them in `layers['spliced']`."
+    if not (is_smoothed or raw_spliced or surely_counts) and totals["largest"].max() <= LARGEST_LOG:
+        msg = (
+            f"{spliced_places[0]} looks log-transformed, which would give wrong velocities. "
+            "Put spliced counts in `layers['spliced']`, or pass `counts=True` if these are counts."
+        )
         raise ValueError(msg)
 
     shared = totals["shared"].sum(axis=0)

@@ -57,10 +57,13 @@ def names(slot: Mapping[Any, Any]) -> list[str]:
 
 def layout_key(adata: AnnData, basis: str) -> str:
     """Find a basis in `obsm`, with or without its leading "X_"."""
-    for key in (basis, f"X_{basis}", str(basis).removeprefix("X_")):
+    if not isinstance(basis, str):
+        msg = f"`basis` must be one name, not {basis!r}."
+        raise TypeError(msg)
+    for key in (basis, f"X_{basis}", basis.removeprefix("X_")):
         if key in adata.obsm:
             return key
-    remedy = "Run `tl.flowartist` first" if NAME in str(basis) else "Compute it first"
+    remedy = "Run `tl.flowartist` first" if NAME in basis else "Compute it first"
     msg = f"No basis {basis!r} in `obsm` (found {names(adata.obsm)}). {remedy}, or pass another `basis`."
     raise KeyError(msg)
 
@@ -84,6 +87,12 @@ def read_column(frame: Any, key: str, slot: str) -> pd.Series:
         msg = f"No column {key!r} in `{slot}` (found {list(frame.columns)})."
         raise KeyError(msg)
     return frame[key] if isinstance(frame, pd.DataFrame) else frame[[key]].to_memory()[key]
+
+
+def by_cell(adata: AnnData, values: Any) -> Any:
+    """Put a Series that is indexed by the cells' names into their order; return anything else as it is."""
+    names_match = isinstance(values, pd.Series) and values.index.is_unique and adata.obs_names.isin(values.index).all()
+    return values.reindex(adata.obs_names) if names_match else values
 
 
 def read_groups(adata: AnnData, key: str) -> pd.Categorical:

@@ -103,7 +103,8 @@ def find_representation(adata: AnnData, use_rep: str) -> Place:
     """Find `use_rep` in `obsm`."""
     if place := find(adata, use_rep, f"X_{use_rep}", slot="obsm"):
         return place
-    msg = f"No representation {use_rep!r} in `obsm` (found {names(adata.obsm)}). Pass one of these as `use_rep`."
+    remedy = "Compute it, as `sc.pp.pca` does, or pass another `use_rep`"
+    msg = f"No representation {use_rep!r} in `obsm` (found {names(adata.obsm)}). {remedy}."
     raise KeyError(msg)
 
 

@@ -1,7 +1,7 @@
 """A model as nested dicts of plain arrays, and the matching of new cells' layers and genes to it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._core.blocks import Matrix, dense, is_dask
 from .._core.model import Frame, Model
-from .._core.projection import Reduction, are_whole
+from .._core.projection import LARGEST_LOG, Reduction, are_whole
 from . import layers
 from .layers import Place
 from .read import Source
@@ -62,7 +62,7 @@ def _query_places(query: AnnData, stored: Mapping[str, Any]) -> dict[str, Place]
     role = "unsmoothed" if "unsmoothed" in read else "positions"
     if "genes" in stored and not found.keys() & {"positions", "unsmoothed"}:
         # Counts can stand in for smoothed counts and the reverse, but not for values that were logged or rescaled.
-        substitutes = (*layers.SMOOTHED, "spliced", "mature") if stored["reductions"][role]["log"] else ()
+        substitutes = (*layers.SMOOTHED, "spliced", "mature", "X") if stored["reductions"][role]["log"] else ()
         if place := layers.find(query, *substitutes):
             found[role] = place
     if "positions" not in found:
@@ -78,6 +78,20 @@ def _query_places(query: AnnData, stored: Mapping[str, Any]) -> dict[str, Place]
 
 def _first_rows(matrix: Matrix) -> NDArray:
     return dense(matrix[:64].compute() if is_dask(matrix) else matrix[:64])
+
+
+def _adapted(reduction: Reduction, columns: NDArray, matrix: Matrix, place: Place) -> Reduction:
+    """Match the genes, and bring counts to the reference's depth if they are raw or were scaled to another."""
+    adapted = reduction.matched(columns, equalize_depth=False)
+    if not reduction.log:
+        return adapted
+    sample = _first_rows(matrix)[:, adapted.columns]
+    raw = are_whole(sample)
+    if not raw and sample.max() <= LARGEST_LOG < adapted.mean_counts.max():
+        msg = f"The query's {place} looks log-transformed, but the reference's values were counts. Give it counts."
+        raise ValueError(msg)
+    depth = np.median(sample.sum(axis=1)) / adapted.mean_counts.sum()
+    return replace(adapted, equalize_depth=raw or not 1 / 1.5 < depth < 1.5)
 
 
 def read_query(
@@ -108,8 +122,6 @@ def read_query(
                 f"{lacking[:3].tolist()}, ... and has {query.var_names[:3].tolist()}, ...; use the same `var_names`."
             )
             raise ValueError(msg)
-        reductions[name] = reduction.matched(
-            found, equalize_depth=bool(reduction.log) and are_whole(_first_rows(matrix))
-        )
+        reductions[name] = _adapted(reduction, found, matrix, places[role])
         missing = missing.union(lacking.unique())
     return places, reductions, missing

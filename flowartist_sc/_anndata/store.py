@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .. import __version__
 from .._core.arrays import rms
 from .._core.cellflow import CellFlow, Evidence
-from .keys import VELOCITY, Keys, layout_key, names, read_column, read_layout
+from .keys import VELOCITY, Keys, field_keys, layout_key, names, read_column, read_layout
 
 FORMAT_VERSION = 1
 MARK = "flowartist_version"  # tells our records from anything else in `uns`
@@ -26,6 +26,7 @@ def records(adata: AnnData) -> dict[str, Any]:
 def read_record(adata: AnnData, key: str) -> Any:
     """Return one record, if this version can read it."""
     found = records(adata)
+    key = key if key in found or f"X_{key}" not in found else f"X_{key}"
     if key not in found:
         msg = f"No FlowArtist result in `uns[{key!r}]` (found {list(found)}). Run `tl.flowartist` first."
         raise KeyError(msg)
@@ -60,20 +61,29 @@ def check_writable(adata: AnnData, *, copy: bool) -> None:
         raise ValueError(msg)
 
 
-def _pack(flow: CellFlow) -> NDArray:
+def _pack(flow: CellFlow, map_id: float) -> NDArray:
     """Our own copy of the flow, which scVelo does not overwrite and which is sliced with the cells."""
     (n, c), evidence = flow.positions.shape, flow.evidence
     if evidence is None:
-        return np.column_stack([flow.positions, flow.arrows, np.full((n, 2 * c + c * c), np.nan)])
-    covariance = evidence.null_covariance.reshape(n, -1)
-    return np.column_stack([flow.positions, flow.arrows, evidence.drift, evidence.support, covariance])
+        own = [np.full((n, 2 * c + c * c), np.nan)]
+    else:
+        own = [evidence.drift, evidence.support, evidence.null_covariance.reshape(n, -1)]
+    return np.column_stack([np.full(n, map_id), flow.positions, flow.arrows, *own])
 
 
-def _unpack(cells: NDArray, record: Mapping[str, Any]) -> CellFlow:
-    c = int(record["params"]["n_components"])
-    positions, arrows, drift, support, covariance = np.split(cells, c * np.arange(1, 5), axis=1)
-    evidence = Evidence(drift, support, covariance.reshape(-1, c, c), int(record["n_null_features"]))
-    return CellFlow(positions, arrows, None, None if np.isnan(drift).any() else evidence)
+def _unpack(adata: AnnData, keys: Keys, n_null_features: int) -> CellFlow:
+    cells = np.asarray(adata.obsm[keys.of("cells")])
+    if np.isnan(cells[:, 0]).any() or len(np.unique(cells[:, 0])) > 1:
+        msg = (
+            f"The cells on {keys.basis!r} were not all fitted together, so their positions cannot be compared. "
+            "Fit the joined object, or place one part on the other's map with `tl.project`."
+        )
+        raise ValueError(msg)
+    c = 2 if cells.shape[1] == 13 else 3
+    positions, arrows, drift, support, covariance = np.split(cells[:, 1:], c * np.arange(1, 5), axis=1)
+    evidence = Evidence(drift, support, covariance.reshape(-1, c, c), n_null_features)
+    confidence = read_column(adata.obs, keys.of("confidence"), "obs").to_numpy(np.float64)
+    return CellFlow(positions, arrows, confidence, evidence if n_null_features and np.isfinite(drift).all() else None)
 
 
 def _forget(adata: AnnData, keys: Keys) -> None:
@@ -109,7 +119,8 @@ def write_flow(
         for key, stale in records(adata).items():
             if stale["layout"] == keys.layout or key == keys.record:
                 _forget(adata, record_keys(key, stale))
-    adata.obsm[keys.of("cells")] = _pack(flow)
+    map_id = float(record.get("map_id", np.abs(flow.positions).sum()))  # projected cells keep their reference's
+    adata.obsm[keys.of("cells")] = _pack(flow, map_id)
     for vkey in {keys.vkey, VELOCITY} if new_layout else {keys.vkey}:
         _write_arrows(adata, replace(keys, vkey=vkey), flow.arrows)
     for item, values in {"confidence": flow.confidence, **obs}.items():
@@ -118,6 +129,7 @@ def write_flow(
         **record,
         "format_version": FORMAT_VERSION,
         MARK: __version__,
+        "map_id": map_id,
         "layout": keys.layout,
         "vkey": keys.vkey,
         "n_cells": adata.n_obs,
@@ -171,24 +183,28 @@ def _foreign_flow(adata: AnnData, keys: Keys, layout: NDArray) -> CellFlow:
     return CellFlow(layout[:, :c], arrows[:, :c])
 
 
-def read_flow(adata: AnnData, basis: str, vkey: str | None = None) -> CellFlow:
+def read_flow(adata: AnnData, basis: str, vkey: str | None = None, *, as_stored: bool = False) -> CellFlow:
     """Read the cells' flow on a basis: ours if there is one, whatever scVelo has done since, or else another tool's.
 
-    A subset of the fitted cells gets the flow of its own velocities.
+    A subset of the fitted cells gets the flow of its own velocities, unless `as_stored`.
     """
     key = layout_key(adata, basis)
     layout, name = read_layout(adata, key), _record_on(adata, key, vkey)
-    if name is None:
-        return _foreign_flow(adata, Keys("", key, vkey or VELOCITY), layout)
-    record = read_record(adata, name)
-    keys = record_keys(name, record)
-    if keys.of("cells") not in adata.obsm or keys.of("confidence") not in adata.obs.columns:
-        return _foreign_flow(adata, keys, layout)
-    confidence = read_column(adata.obs, keys.of("confidence"), "obs").to_numpy(np.float64)
-    flow = _on_current_layout(_unpack(np.asarray(adata.obsm[keys.of("cells")]), record), layout, keys)
-    if flow.evidence is not None and 0 < adata.n_obs != record["n_cells"]:
-        return CellFlow.from_evidence(flow.positions, flow.evidence)
-    return replace(flow, confidence=confidence)
+    record = {} if name is None else read_record(adata, name)
+    # `anndata.concat` drops `uns` but keeps the rest, and the confidence must not be lost with it.
+    field = field_keys(key, vkey or VELOCITY)
+    candidates = (
+        [field, *[replace(field, record=key)] * (field.vkey == VELOCITY)]
+        if name is None
+        else [record_keys(name, record)]
+    )
+    for keys in candidates:
+        if keys.of("cells") in adata.obsm and keys.of("confidence") in adata.obs.columns:
+            flow = _on_current_layout(_unpack(adata, keys, int(record.get("n_null_features", 0))), layout, keys)
+            if flow.evidence is None or as_stored or adata.n_obs in (0, record["n_cells"]):
+                return flow
+            return CellFlow.from_evidence(flow.positions, flow.evidence)
+    return _foreign_flow(adata, candidates[0], layout)
 
 
 def read_history(adata: AnnData, basis: str) -> dict[str, NDArray]:

@@ -14,7 +14,7 @@ from .runtime import Runtime
 from .settings import Settings
 from .spaces import Space, build_space
 
-SAMPLE_CELLS = (1000, 5000)
+SAMPLE_CELLS = (1000, 4000)
 SAMPLE_VALUES = 10**7
 
 

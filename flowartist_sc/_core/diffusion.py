@@ -1,16 +1,19 @@
 """Directed diffusion: P_sd and its diffusion map (Eq. 2)."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import LinearOperator, eigsh
+from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh
 
 from .arrays import divide, row_sums
 
 DENSE_NODES = 400
+RESTARTS = 30
 SLOW = 0.7  # the leading eigenvalues of a neighbour graph usually lie above this
 
 
@@ -46,13 +49,13 @@ def _leading(
             previous, current = current, 2 / SLOW * (matrix @ current) - previous
         return current + vector
 
-    _, vectors = eigsh(
-        LinearOperator((n, n), sharpened, dtype=float), n_pairs, which="LA", tol=tolerance, v0=rng.normal(size=n)
-    )
-    values = np.einsum("nm,nm->m", vectors, matrix @ vectors)
-    if values.min() < SLOW:  # the polynomial does not keep the order down there
-        return eigsh(matrix, n_pairs, which="LA", tol=tolerance, v0=rng.normal(size=n))
-    return values, vectors
+    solve = partial(eigsh, k=n_pairs, which="LA", tol=tolerance, v0=rng.normal(size=n))
+    with suppress(ArpackNoConvergence):
+        _, vectors = solve(LinearOperator((n, n), sharpened, dtype=float), maxiter=RESTARTS)
+        values = np.einsum("nm,nm->m", vectors, matrix @ vectors)
+        if values.min() >= SLOW:
+            return values, vectors
+    return solve(matrix)  # in noise the leading eigenvalues are small, and the polynomial neither parts nor orders them
 
 
 def diffusion_map(

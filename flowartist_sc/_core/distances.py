@@ -73,12 +73,12 @@ def geodesics(edge_lengths: sp.spmatrix, anchors: Anchors, centroids: NDArray, r
     or far populations would shrink to dots.
     """
     landmarks = sample_rows(len(centroids), N_LANDMARKS, rng)
-    table, previous = dijkstra(edge_lengths, directed=False, indices=landmarks, return_predecessors=True)
+    table, previous = dijkstra(edge_lengths.maximum(edge_lengths.T), indices=landmarks, return_predecessors=True)
     table = table.T
     joined = np.isfinite(table)
     span = table[joined].max() or 1.0
     straight = span * np.tanh(cdist(centroids, centroids[landmarks]) / span)
-    table = np.where(joined, table, np.hypot(straight, span / 2))
+    table = np.where(joined, table, np.hypot(straight, 0.8 * span))
     return Geodesics(anchors, landmarks, (table / table.mean()).astype(np.float32), anchors.cells[_hops(previous, rng)])
 
 

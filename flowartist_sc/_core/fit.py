@@ -102,7 +102,7 @@ def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, ru
 
     xi, graph_features = _start_embedder(space.points, diffusion, paths, settings, rng)
     xi, psi = xi.to(run.device), new_field(settings.n_components, settings.n_frequencies, rng).to(run.device)
-    features = np.column_stack([space.points, anchors.weights @ graph_features])
+    features = np.ascontiguousarray(np.column_stack([space.points, anchors.weights @ graph_features]))
     history = train_together(xi, psi, features, space.walk, distances, paths, settings, rng, run)
 
     placed = xi.evaluate(features, run)

@@ -61,15 +61,15 @@ def _comparable(model: Model, parts: Mapping[str, NDArray]) -> dict[str, NDArray
 def novelty(model: Model, parts: Mapping[str, NDArray], run: Runtime) -> NDArray:
     """How far each new cell lies from the reference, where 1 is as far as its most isolated cells lie from the rest.
 
-    A foreign cell may differ in directions that the components leave out, so what they leave out counts as well.
+    A foreign cell may express genes that are silent in the reference. The components miss those; its oddness does not.
     """
     shared = _comparable(model, parts)
     known = phase_points(model.anchors, shared)
     k = min(5, len(known) - 1)
     spacing = np.quantile(nearest(known, known, k + 1, run).lengths[:, -1], UNUSUAL) + 1e-30
     ratios = [nearest(phase_points(parts, shared), known, k, run).lengths[:, -1] / spacing]
-    for name in (f"{name}_residual" for name in shared if name in EXPRESSION):
-        ratios.append(parts[name] / np.hypot(np.quantile(model.anchors[name], UNUSUAL), spacing))
+    for name in (f"{name}_oddness" for name in shared if name in EXPRESSION):
+        ratios.append(parts[name] / np.quantile(model.anchors[name], UNUSUAL))
     return np.max(ratios, axis=0)
 
 

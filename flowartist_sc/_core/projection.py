@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
@@ -54,6 +54,7 @@ class Reduction:
     equalize_depth: bool
     mean_counts: NDArray
     center: NDArray
+    spread: NDArray
     weights: NDArray
     loadings: NDArray
 
@@ -64,13 +65,8 @@ class Reduction:
         """
         kept = columns >= 0
         loadings = self.loadings if kept.all() else np.linalg.pinv(self.loadings[kept], rcond=0.1).T
-        per_gene = {name: getattr(self, name)[kept] for name in ("mean_counts", "center", "weights")}
+        per_gene = {name: getattr(self, name)[kept] for name in ("mean_counts", "center", "spread", "weights")}
         return replace(self, columns=columns[kept], equalize_depth=equalize_depth, loadings=loadings, **per_gene)
-
-    @cached_property
-    def metric(self) -> NDArray:
-        """Turns coordinates into squared lengths in gene space; the identity unless genes are missing."""
-        return np.linalg.pinv(self.loadings.T @ self.loadings, hermitian=True)
 
     def _depth_factor(self, values: NDArray) -> NDArray:
         depth = values.sum(axis=1, keepdims=True)
@@ -103,7 +99,7 @@ def _principal_axes(values: NDArray, n_axes: int, seed: int) -> NDArray:
     if min(values.shape) <= 2 * n_axes:
         _, spread, axes = np.linalg.svd(values, full_matrices=False)
     else:
-        _, spread, axes = randomized_svd(values, n_axes, n_iter=3, power_iteration_normalizer="LU", random_state=seed)
+        _, spread, axes = randomized_svd(values, n_axes, n_iter=2, power_iteration_normalizer="LU", random_state=seed)
     rank = max(3, np.count_nonzero(spread > 1e-5 * spread[0]))
     return np.ascontiguousarray(axes[: min(n_axes, rank)].T)
 
@@ -111,11 +107,11 @@ def _principal_axes(values: NDArray, n_axes: int, seed: int) -> NDArray:
 def _centred(sample: NDArray, columns: NDArray, *, log: bool) -> tuple[Reduction, NDArray]:
     """Return a reduction that has no weights or loadings yet, and the sample's positions under it."""
     ones, mean = np.ones(len(columns), dtype=np.float32), sample.mean(axis=0, dtype=np.float64)[columns]
-    reduction = Reduction(columns, log, log and are_whole(sample), mean, mean * (not log), ones, ones[:, None])
+    reduction = Reduction(columns, log, log and are_whole(sample), mean, mean * (not log), ones, ones, ones[:, None])
     values = reduction.gene_positions(sample)
     shift = values.mean(axis=0, dtype=np.float64)
     values -= shift.astype(np.float32)
-    return replace(reduction, center=reduction.center + shift), values
+    return replace(reduction, center=reduction.center + shift, spread=_spread(values)), values
 
 
 def _spread(centred: NDArray) -> NDArray:
@@ -128,7 +124,7 @@ def fit_geometry(
     """Fit the leading components of the most variable genes, or of all coordinates."""
     reduction, values = _centred(sample, columns, log=kind == "counts")
     if kind != "coordinates" and len(columns) > GEOMETRY_GENES:
-        variable = np.sort(np.argsort(-_spread(values))[:GEOMETRY_GENES])
+        variable = np.sort(np.argsort(-reduction.spread)[:GEOMETRY_GENES])
         reduction, values = _centred(sample, columns[variable], log=kind == "counts")
     return replace(reduction, loadings=_principal_axes(values, n_axes, seed))
 
@@ -144,7 +140,7 @@ def fit_flow(
     reduction, values = _centred(positions, columns, log=kind == "counts")
     if balance and kind != "coordinates":
         rate = _spread(reduction.gene_velocities(positions, velocities))
-        weights = _spread(values) / (rate + 0.1 * np.median(rate[rate > 0])) ** 0.75
+        weights = reduction.spread / (rate + 0.1 * np.median(rate[rate > 0])) ** 0.75
         reduction = replace(reduction, weights=divide(weights, np.median(weights[weights > 0])))
     return replace(reduction, loadings=_principal_axes(values * reduction.weights, FLOW_DIMENSIONS, seed))
 
@@ -174,8 +170,8 @@ def _project_block(reductions: Mapping[str, Reduction], blocks: dict[str, NDArra
         values = reduction.gene_positions(blocks[role])
         projected[name] = values @ reduction.loadings
         if name != "flow":
-            explained = np.einsum("nd,nd->n", projected[name] @ reduction.metric, projected[name])
-            projected[f"{name}_residual"] = np.sqrt(np.maximum(norm(values) ** 2 - explained, 0))
+            scale = reduction.spread + 0.1 * reduction.spread.mean()
+            projected[f"{name}_oddness"] = norm(np.divide(values, scale, out=values)) / np.float32(len(scale) ** 0.5)
     if flow := reductions.get("flow"):
         check_values("velocities", blocks["velocities"], flow.columns, blocks["rows"], counts=False)
         rates = flow.gene_velocities(blocks["positions"], blocks["velocities"])
@@ -188,8 +184,8 @@ def project(matrices: Mapping[str, Matrix], reductions: Mapping[str, Reduction],
     """Apply the reductions to every cell, in one pass.
 
     Each reduction reads the matrix of its own name, except "flow", which reads "positions" and "velocities".
-    The result has the coordinates under each reduction's name, and the length of what they leave out under
-    "<name>_residual". With "flow" it also has "heading", the unit velocity in flow space, and "speed".
+    The result has the coordinates under each reduction's name, and under "<name>_oddness" the cell's root mean square
+    in standard deviations of each gene. With "flow" it has "heading", the unit velocity in flow space, and "speed".
     """
     rows = np.arange(next(iter(matrices.values())).shape[0], dtype=np.float64)
     return map_blocks(partial(_project_block, reductions), {**matrices, "rows": rows}, run, "reducing genes")

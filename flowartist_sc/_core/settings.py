@@ -36,7 +36,7 @@ class Settings:
     neighbor_weight: float = 1.0
     repulsion: float | None = None
     flow_weight: float = 0.1
-    continuity_weight: float = 0.3
+    continuity_weight: float = 0.2
     smoothness_weight: float = 0.0
     # training
     n_steps: int | None = None
@@ -51,13 +51,13 @@ class Settings:
                 msg = f"`{field.name}` must be {problem}, not {getattr(self, field.name)!r}."
                 raise ValueError(msg)
 
-    def steps_for(self, n_cells: int) -> int:
-        """More cells hold finer detail, but repeat each other too: training grows with their square root."""
-        return self.n_steps or int(400 * max(1, n_cells / 20_000) ** 0.5)
+    def steps_for(self, n_cells: int, thinness: float) -> int:
+        """Thin trajectories need finer placement; so do more cells, though they also repeat each other."""
+        return self.n_steps or int(180 * (1 + 2 * thinness) * max(1, n_cells / 12_000) ** 0.5)
 
     def repulsion_for(self, n_cells: int) -> float:
         """More cells have smaller neighbourhoods, and under full repulsion swell until branches run together."""
-        return min(1, max(0.3, (5000 / n_cells) ** 0.75)) if self.repulsion is None else self.repulsion
+        return min(0.7, max(0.3, (5000 / n_cells) ** 0.75)) if self.repulsion is None else self.repulsion
 
     def peak_bytes(self, n_cells: int) -> float:
         """Estimate the memory of a fit, beyond its input."""

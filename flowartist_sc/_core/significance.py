@@ -59,7 +59,7 @@ def _scores_under_sign_flips(
     layers = take_rows(prepared.dataset.flow_matrices, cells, run)
     rates = flow.gene_velocities(layers["positions"], layers["velocities"])
     headings = patches[:, cells].astype(np.float32) @ unit(rates)
-    signs = rng.choice(np.float32([-1, 1]), (len(flow.columns), 1 + n_nulls))
+    signs = rng.choice(np.array([-1, 1], np.float32), (len(flow.columns), 1 + n_nulls))
     signs[:, 0] = 1
     return np.sum([(((axis @ flow.loadings.T) * headings) @ signs) ** 2 for axis in axes.transpose(1, 0, 2)], axis=0)
 

@@ -73,12 +73,12 @@ def _heading_transform(
     geometry: NDArray, heading: NDArray, settings: Settings, rng: np.random.Generator, run: Runtime
 ) -> tuple[NDArray, float]:
     """Return the matrix that turns unit velocities into phase-space coordinates, and its weight."""
-    cells, near = probe(geometry, settings.n_neighbors, rng, run)
+    cells, near = probe(geometry, 2 * settings.n_neighbors, rng, run)  # wider, to see streams that nearly touch
     directions = unit(heading[cells])
     weight = settings.phase_weight
     if weight is None:
         weight = estimate_phase_weight(directions, unit(heading[near.neighbors]), rng)
-    radius = np.median(near.radius)
+    radius = np.median(near.lengths[:, : settings.n_neighbors][:, -1])
     axes = np.linalg.svd(directions, full_matrices=False)[2][:PHASE_DIMENSIONS].T
     return (axes * weight * radius).astype(np.float32), weight
 

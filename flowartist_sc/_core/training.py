@@ -37,8 +37,8 @@ def _minimize(
         with torch.enable_grad():
             terms = next_losses()
             values = torch.stack(list(terms.values()))
-        factors = values.new_tensor([weights[name] for name in terms])
-        gradients = list(torch.autograd.grad(values, parameters, factors))
+            total = values @ values.new_tensor([weights[name] for name in terms])
+        gradients = list(torch.autograd.grad(total, parameters))
         with torch.no_grad():
             adam(parameters, gradients, means, squares, [], counts, fused=True, lr=float(rate), **constants)  # type: ignore[arg-type]
             record.append(values.detach())
@@ -71,6 +71,10 @@ def flow_neighbors(walk: Walk, cells: NDArray, n_best: int, rng: np.random.Gener
     return walk.graph.neighbors[cells[:, None], places]
 
 
+def _radius(points: Tensor) -> float:
+    return float(torch.linalg.vector_norm(points - points.mean(dim=0))) / len(points) ** 0.5 or 1.0
+
+
 def _flow_loss(kind: str, centers: Tensor, steps: Tensor, field: Tensor) -> Tensor:
     if kind == "contrastive":
         return losses.contrastive_flow_loss(centers, steps, field)
@@ -89,7 +93,7 @@ def train_together(
     run: Runtime,
 ) -> History:
     """Train both networks in place, on batches of centres, their flow neighbours, reference cells and hops."""
-    on_device, batches = run.tensor(features), _batches(len(features), settings.batch_size, rng)
+    batches = _batches(len(features), settings.batch_size, rng)
     stress = losses.relative_stress if settings.stress == "relative" else losses.raw_stress
     weights = {
         "distance": settings.distance_weight,
@@ -98,10 +102,10 @@ def train_together(
         "continuity": settings.continuity_weight * paths.thinness,
         "smoothness": settings.smoothness_weight,
     }
-    n_steps, peak = settings.steps_for(len(features)), settings.learning_rate
+    n_steps, peak = settings.steps_for(len(features), paths.thinness), settings.learning_rate
     repulsion = settings.repulsion_for(len(features))
     n_hops = (
-        HOPS_PER_BATCH if weights["continuity"] > 0.05 * settings.continuity_weight else 0
+        HOPS_PER_BATCH if weights["continuity"] > 0.1 * settings.continuity_weight else 0
     )  # else not worth its time
 
     def next_losses() -> dict[str, Tensor]:
@@ -109,23 +113,22 @@ def train_together(
         neighbors = flow_neighbors(walk, cells, settings.n_flow_neighbors, rng)
         references, target = distances.batch(cells, neighbors, rng)
         groups = [cells, neighbors.ravel(), references, *paths.hops[rng.integers(len(paths.hops), size=n_hops)].T]
-        placed = xi(on_device.index_select(0, run.tensor(np.concatenate(groups))))
+        placed = xi(run.tensor(features.take(np.concatenate(groups), axis=0)))
         centers, ahead, far, hop_starts, hop_ends = placed.split([len(group) for group in groups])
         steps = ahead.view(*neighbors.shape, -1) - centers[:, None]
-        seen = placed[: len(cells) + neighbors.size * bool(weights["smoothness"])]
-        if settings.n_frequencies:
-            # Waves in psi would ripple the map, and must keep their length relative to it as it grows.
-            seen = seen.detach() / centers.detach().var(dim=0).sum().sqrt().clamp(min=1e-12)
-        field = psi(seen)
+        # Waves in psi would ripple the map, and must keep their length relative to it as it grows.
+        seen = placed.detach() / _radius(centers.detach()) if settings.n_frequencies else placed
+        field = psi(seen[: len(cells)])
 
         terms = {"distance": stress(losses.distances(centers, far), run.tensor(target))}
         if weights["neighbors"]:
             terms["neighbors"] = losses.neighbor_loss(centers, steps, repulsion)
-        terms["flow"] = _flow_loss(settings.flow_loss, centers, steps, field[: len(cells)])
+        terms["flow"] = _flow_loss(settings.flow_loss, centers, steps, field)
         if n_hops:
             terms["continuity"] = losses.continuity_loss(hop_ends - hop_starts)
         if weights["smoothness"]:
-            terms["smoothness"] = losses.smoothness_loss(field[: len(cells)], field[len(cells) :].view(steps.shape))
+            field_ahead = psi(seen[len(cells) : len(cells) + neighbors.size])
+            terms["smoothness"] = losses.smoothness_loss(field, field_ahead.view(steps.shape))
         return terms
 
     rates = _one_cycle(peak, n_steps) if settings.anneal else np.full(n_steps, peak)
@@ -140,5 +143,5 @@ def fit_field(psi: VectorField, positions: NDArray, arrows: NDArray, rng: np.ran
         cells = run.tensor(next(batches))
         return {"field": losses.plain_flow_loss(targets[cells, None], psi(inputs[cells]))}
 
-    rates = _one_cycle(2e-2, int(140 * max(1, len(positions) / 20_000) ** 0.5))
+    rates = _one_cycle(2e-2, int(120 * max(1, len(positions) / 20_000) ** 0.5))
     return _minimize(next_losses, {"field": 1.0}, list(psi.parameters()), rates, run, "training the field")

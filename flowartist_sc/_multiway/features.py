@@ -37,7 +37,9 @@ def checked_sample(
 def log_scale(sample: NDArray) -> Reduction:
     """Return the core's way of reading counts, without its principal components: equal depth, then log(1 + x)."""
     ones = np.ones(sample.shape[1], dtype=np.float32)
-    return Reduction(np.arange(len(ones)), True, are_whole(sample), sample.mean(axis=0), 0 * ones, ones, ones[:, None])
+    return Reduction(
+        np.arange(len(ones)), True, are_whole(sample), sample.mean(axis=0), 0 * ones, ones, ones, ones[:, None]
+    )
 
 
 def fit_components(sample: NDArray, kind: Kind, n_axes: int | None, rng: np.random.Generator) -> Reduction:

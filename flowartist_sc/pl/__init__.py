@@ -1,8 +1,5 @@
 """Plots."""
 
-from ._arrows import flowartist_arrows
-from ._heatmap import coupled_heatmap
-from ._loss import flowartist_loss
-from ._stream import flowartist_stream
+from .._lazy import attach
 
-__all__ = ["coupled_heatmap", "flowartist_arrows", "flowartist_loss", "flowartist_stream"]
+__getattr__, __dir__, __all__ = attach(__name__, __file__)

@@ -14,6 +14,7 @@ from matplotlib.colors import Colormap, Normalize, is_color_like, to_hex, to_rgb
 from natsort import natsorted
 from numpy.typing import NDArray
 
+from .._anndata.keys import by_cell
 from ._annotations import cell_values
 from ._options import Options
 
@@ -54,7 +55,7 @@ def read_colorings(adata: AnnData, color: Any, options: Options) -> list[Colorin
     if np.ndim(color) == 1 and len(color):
         all_names = all(isinstance(key, str) for key in color)
         if len(color) == adata.n_obs and not (all_names and all(_is_key(adata, key) for key in color)):
-            values = pd.Series(color)
+            values = pd.Series(by_cell(adata, color))
             if all_names and all(len(value) > 1 and is_color_like(value) for value in values.unique()):
                 codes, colors = pd.factorize(values)
                 return [Coloring("", codes, palette=list(colors))]

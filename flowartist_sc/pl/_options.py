@@ -55,6 +55,7 @@ class MapOptions(FigureOptions, total=False):
     vmax: float | None
     sort_order: bool | None
     size: float | ArrayLike | None
+    s: float | ArrayLike | None
     alpha: float | None
     rasterized: bool | None
     # Text and layout
@@ -87,7 +88,7 @@ class ArrowOptions(MapOptions, total=False):
     arrow_length: float | None
 
 
-_ALIASES = {"cmap": "color_map"}
+_ALIASES = {"cmap": "color_map", "s": "size"}
 _RANGES = {
     "alpha": (0, 1),
     "arrow_length": (0.01, 100),

@@ -53,7 +53,6 @@ def _resolved(request: Request, settings: Settings, source: Source, prepared: Pr
         "n_velocity_genes": len(prepared.reductions["flow"].columns),
         "n_duplicate_cells": len(space.points) - len(distinct_rows(space.points)[0]),
         "n_neighbors": space.walk.graph.neighbors.shape[1],
-        "n_steps": settings.steps_for(len(space.points)),
         "repulsion": settings.repulsion_for(len(space.points)),
         "phase_weight": space.phase_weight,
         "beta": space.walk.beta,

@@ -42,7 +42,7 @@ def flowartist(
     neighbors_key: str | None = None,
     gene_subset: str | Sequence[Any] | NDArray | None = None,
     counts: bool | None = None,
-    n_neighbors: int = 30,
+    n_neighbors: int | None = None,
     n_components: int = 2,
     preset: Literal["default", "paper"] = "default",
     key_added: str | None = None,
@@ -73,7 +73,7 @@ def flowartist(
     counts
         Whether the positions are counts, to be compared on a log scale. By default their values tell.
     n_neighbors
-        Number of neighbours of each cell.
+        Number of neighbours of each cell: 30, or 200 in the paper preset.
     n_components
         Dimensions of the map: 2 or 3.
     preset
@@ -111,11 +111,15 @@ def flowartist(
     if keys.record in adata.uns and keys.record not in records(adata):
         msg = f"`uns[{keys.record!r}]` holds something else, which would be lost. Choose another `key_added`."
         raise ValueError(msg)
-    settings = settings_for(preset, {"n_neighbors": n_neighbors, "n_components": n_components, **options})
+    if (twin := ({keys.basis, f"X_{keys.basis}"} - {keys.layout}).pop()) in adata.obsm:
+        msg = f"`obsm[{twin!r}]` is already the basis {keys.basis!r}. Choose another `key_added`."
+        raise ValueError(msg)
+    options |= {} if n_neighbors is None else {"n_neighbors": n_neighbors}
+    settings = settings_for(preset, {"n_components": n_components, **options})
     request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts)
     with job_for("FlowArtist map", adata, request, settings, random_state, device) as job:
         fit = fit_map(job.prepared, settings, job.rng, job.run)
-    return _write(adata, keys, job, fit, {"preset": preset}, copy=copy)
+    return _write(adata, keys, job, fit, {"preset": preset, "n_steps": len(fit.history["distance"])}, copy=copy)
 
 
 def flow_field(

@@ -15,7 +15,7 @@ from .._core.model import novelty, place
 from .._logging import warn
 from ._common import working_on
 
-OUTLIER_NOVELTY = 1.5
+OUTLIER_NOVELTY = 1.15
 
 
 def project(
@@ -46,7 +46,7 @@ def project(
     `obs["flowartist_novelty"]`
         Distance from the reference, where 1 is as far as its own most isolated cells lie from the rest.
     `obs["flowartist_outlier"]`
-        Whether that exceeds 1.5. Such a cell has a position, but it means little, and its confidence is 0.
+        Whether that exceeds 1.15. Such a cell has a position, but it means little, and its confidence is 0.
     `uns["flowartist"]`
         The reference's record, with the `missing_genes`.
     """
@@ -69,7 +69,7 @@ def project(
         parts = projection.project({role: found.read(query) for role, found in places.items()}, reductions, run)
         flow, distance = place(model, parts, run), novelty(model, parts, run)
     outlier = distance > OUTLIER_NOVELTY
-    flow = replace(flow, confidence=flow.confidence * ~outlier)
+    flow = replace(flow, confidence=np.asarray(flow.confidence) * ~outlier)
     stored = {**deepcopy(dict(record)), "missing_genes": np.asarray(missing, dtype=object)}
     target = writable(query, copy=copy)
     write_flow(

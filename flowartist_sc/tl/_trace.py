@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
+from .._anndata.keys import by_cell
 from .._anndata.store import read_flow
 from .._core.field import MIN_CONFIDENCE, Field
 from .._core.streamlines import SIGNS, Direction, Tracer
@@ -74,6 +75,8 @@ def trace(
 
 def _cell_indices(adata: AnnData, start: ArrayLike) -> NDArray:
     chosen = np.atleast_1d(start)
+    if chosen.dtype == bool or (len(chosen) == adata.n_obs > 2 and np.isin(chosen, (0, 1)).all()):
+        chosen = np.atleast_1d(by_cell(adata, start)).astype(bool)
     if chosen.ndim != 1 or not len(chosen) or (chosen.dtype == bool and not chosen.any()):
         msg = "`start` selects no cells. Pass cell names, positions in `obs` or a boolean mask, in one dimension."
         raise ValueError(msg)
