@@ -28,13 +28,26 @@ def dense(block: Matrix) -> NDArray:
     return block.astype(np.float64 if block.dtype == np.float64 else np.float32, copy=False)
 
 
+class _Strips:
+    """Chunks that lie side by side. Joining only the rows that are asked for spares a slow copy of them all."""
+
+    def __init__(self, strips: list[Matrix]) -> None:
+        self.strips = [_row_major(strip) for strip in strips]
+        self.shape = (strips[0].shape[0], sum(strip.shape[1] for strip in strips))
+
+    def __getitem__(self, rows: slice | NDArray) -> NDArray:
+        return np.concatenate([dense(strip[rows]) for strip in self.strips], axis=1)
+
+
 def _row_major(slab: Matrix) -> Matrix:
+    if isinstance(slab, list):
+        return _Strips(slab) if len(slab) > 1 else _row_major(slab[0])
     return slab.tocsr() if sp.issparse(slab) else slab
 
 
 def _dask_slabs(matrix: Matrix, heights: tuple[int, ...]) -> list[Any]:
     if is_dask(matrix):
-        return list(matrix.rechunk((heights, -1)).to_delayed().ravel())
+        return matrix.rechunk({0: heights}).to_delayed().tolist()
     return [matrix[start:stop] for start, stop in pairwise(np.cumsum([0, *heights]))]
 
 
