@@ -1,5 +1,6 @@
 """Steady-state velocities by scVelo's moments and deterministic model, without touching the user's object."""
 
+import random
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -97,7 +98,9 @@ def _depth_scale(totals: NDArray, *, raw: bool) -> NDArray:
 
 @contextmanager
 def _quiet_scvelo() -> Iterator[Any]:
-    with warnings.catch_warnings():  # importing scVelo silences every warning of the process
+    """Import scVelo and keep it silent. The import changes the warning filters and Python's random state."""
+    random_state = random.getstate()
+    with warnings.catch_warnings():
         import scvelo
 
         warnings.simplefilter("ignore")
@@ -106,6 +109,7 @@ def _quiet_scvelo() -> Iterator[Any]:
             yield scvelo
         finally:
             scvelo.settings.verbosity = verbosity
+            random.setstate(random_state)
 
 
 def _most_variable(sample: NDArray) -> NDArray:
