@@ -1,5 +1,6 @@
 """Torch, scanpy and matplotlib take seconds to import, so each part of the package loads on first use."""
 
+import gc
 import warnings
 from collections.abc import Callable
 
@@ -11,7 +12,13 @@ def attach(package: str, file: str) -> tuple[Callable[[str], object], Callable[[
     load, list_names, names = lazy_loader.attach_stub(package, file)
 
     def load_quietly(name: str) -> object:
-        with warnings.catch_warnings():  # some libraries add warning filters when they are imported
-            return load(name)
+        collecting = gc.isenabled()
+        gc.disable()  # an import leaves little garbage, and looking for it takes a fifth of the time
+        try:
+            with warnings.catch_warnings():  # some libraries add warning filters when they are imported
+                return load(name)
+        finally:
+            if collecting:
+                gc.enable()
 
     return load_quietly, list_names, names

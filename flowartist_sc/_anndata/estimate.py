@@ -1,10 +1,11 @@
-"""Steady-state velocities by scVelo's moments and deterministic model, without touching the user's object."""
+"""Steady-state velocities by scVelo's recipe and deterministic model, without touching the user's object."""
 
 import random
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,14 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._core.arrays import divide, edge_matrix
-from .._core.blocks import Matrix, dense, is_dask, map_blocks, take_rows
-from .._core.dataset import fit_representation, fitting_rows
+from .._core.arrays import divide, edge_matrix, sample_rows
+from .._core.blocks import Matrix, dense, derived, on_cluster, take_rows
+from .._core.counts import Tally, normalized_genes, tally
+from .._core.dataset import SAMPLE_CELLS, Dataset, Reduced, fit_representation
+from .._core.moments import BYTES_PER_VALUE, moments, neighbor_weights
 from .._core.neighbors import neighbor_graph
-from .._core.projection import LARGEST_LOG, are_whole, check_values, fit_geometry, project
-from .._core.runtime import Runtime, require_memory, row_slices
+from .._core.projection import LARGEST_LOG, fit_geometry, project
+from .._core.runtime import Runtime, require_memory
 from .._logging import warn
 from . import layers
 from .layers import Place
@@ -25,31 +28,14 @@ from .layers import Place
 MIN_SHARED_COUNTS = 20
 N_GENES = 2000
 N_NEIGHBORS = 30
-CHUNK_VALUES = 2**22
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """The core's `matrices`, on some `genes` of the object, and which of those are `flow_genes`."""
+    """The core's `dataset`, on some `genes` of the object."""
 
-    matrices: dict[str, Matrix]
+    dataset: Dataset
     genes: NDArray
-    flow_genes: NDArray
-
-
-class Columns:
-    """Some columns of a sum of matrices, with each row scaled; rows are computed when they are asked for."""
-
-    def __init__(self, terms: list[Matrix], columns: NDArray, scale: NDArray) -> None:
-        self.terms, self.columns, self.scale = terms, columns, scale.astype(np.float32)[:, None]
-        self.shape = (len(scale), len(columns))
-
-    def __getitem__(self, rows: slice) -> NDArray:
-        return sum(dense(term[rows][:, self.columns]) for term in self.terms) * self.scale[rows]
-
-    def genes(self, chunk: NDArray) -> NDArray:
-        """Return all rows of some of the columns."""
-        return sum(dense(term[:, self.columns[chunk]]) for term in self.terms) * self.scale
 
 
 def find_spliced(adata: AnnData) -> list[Place]:
@@ -76,26 +62,6 @@ def _find_pair(adata: AnnData) -> tuple[list[Place], Place, bool]:
     return spliced, unspliced, False
 
 
-def _block_totals(blocks: dict[str, NDArray]) -> dict[str, NDArray]:
-    rows = blocks.pop("rows")
-    for role, block in blocks.items():
-        check_values(role, block, np.arange(block.shape[1]), rows, counts=True)
-    unspliced = blocks.pop("unspliced")
-    spliced = np.sum(list(blocks.values()), axis=0)
-    return {
-        "spliced": spliced.sum(axis=1),
-        "unspliced": unspliced.sum(axis=1),
-        "shared": ((spliced + unspliced) * (spliced * unspliced > 0)).sum(axis=0)[None],
-        "largest": spliced.max()[None],
-        "whole": np.array([[are_whole(spliced), are_whole(unspliced)]]),
-    }
-
-
-def _depth_scale(totals: NDArray, *, raw: bool) -> NDArray:
-    """Bring raw counts to the median depth; leave alone what the user has normalised."""
-    return divide(np.full_like(totals, np.median(totals[totals > 0])), totals) if raw else np.ones_like(totals)
-
-
 @contextmanager
 def _quiet_scvelo() -> Iterator[Any]:
     """Import scVelo and keep it silent. The import changes the warning filters and Python's random state."""
@@ -112,119 +78,112 @@ def _quiet_scvelo() -> Iterator[Any]:
             random.setstate(random_state)
 
 
-def _most_variable(sample: NDArray) -> NDArray:
-    import scanpy as sc
+def _usable_genes(counts: Tally, origin: str, *, is_smoothed: bool) -> NDArray:
+    genes = np.flatnonzero(counts.shared > 0 if is_smoothed else counts.shared >= MIN_SHARED_COUNTS)
+    if len(genes) < 2 or np.median(counts.spliced.depth) == 0:
+        msg = (
+            f"Too little signal to estimate velocities from {origin}: {len(genes)} genes have {MIN_SHARED_COUNTS} "
+            f"counts in cells with both, and the median cell has {np.median(counts.spliced.depth):.0f} spliced counts."
+        )
+        raise ValueError(msg)
+    return genes
 
-    found = sc.pp.highly_variable_genes(AnnData(np.log1p(sample)), n_top_genes=N_GENES, inplace=False)
+
+def _most_variable(sample: sp.csr_array) -> NDArray:
+    with _quiet_scvelo():
+        import scanpy as sc
+
+        found = sc.pp.highly_variable_genes(AnnData(sample.log1p()), n_top_genes=N_GENES, inplace=False)
     return found["highly_variable"].to_numpy()
 
 
-def _own_graph(matrix: Matrix, role: str, rows: NDArray, rng: np.random.Generator, run: Runtime) -> sp.csr_matrix:
-    sample, seed = take_rows({role: matrix}, rows, run)[role], int(rng.integers(2**31))
-    if role == "representation":
-        reduction = fit_representation(sample, rows, seed)
-    else:
-        reduction = fit_geometry(sample, np.arange(sample.shape[1]), kind="counts", seed=seed)
-    points = project({role: matrix}, {role: reduction}, run)[role]
+def _own_graph(points: NDArray, rng: np.random.Generator, run: Runtime) -> sp.csr_matrix:
     # Averaging over most of a small sample would erase it.
     graph = neighbor_graph(points, min(N_NEIGHBORS - 1, max(2, len(points) // 6)), rng, run)
     edges = edge_matrix(graph.neighbors, np.ones_like(graph.lengths))
     return edges + edges.T
 
 
-def _steady_state(
-    scvelo: Any, spliced: Columns, unspliced: Columns, graph: sp.spmatrix | None, run: Runtime
-) -> tuple[NDArray, NDArray, NDArray]:
-    """Return Ms, the velocities and scVelo's choice of genes. Genes are independent, so they go a chunk at a time."""
-    n_cells, n_genes = spliced.shape
-    smoothed, velocities = np.empty(spliced.shape, np.float32), np.empty(spliced.shape, np.float32)
-    neighbors = AnnData(
-        shape=(n_cells, 0), uns={"neighbors": {}}, obsp={} if graph is None else {"connectivities": graph}
-    )
+def _graph_on(representation: Matrix, rows: NDArray, rng: np.random.Generator, run: Runtime) -> sp.csr_matrix:
+    matrices = {"representation": representation}
+    reduction = fit_representation(take_rows(matrices, rows, run)["representation"], rows, int(rng.integers(2**31)))
+    return _own_graph(project(matrices, {"representation": reduction}, run)["representation"], rng, run)
 
-    def fit(chunk: NDArray) -> NDArray:
-        moments = {"Ms": spliced.genes(chunk), "Mu": unspliced.genes(chunk)}
-        if graph is not None:
-            moments = {key: scvelo.utils.get_moments(neighbors, layer=values) for key, values in moments.items()}
-        private = AnnData(shape=(n_cells, len(chunk)), layers=moments)
+
+def _residuals(gamma: NDArray, Ms: Matrix, Mu: Matrix) -> NDArray:
+    return dense(Mu) - gamma * dense(Ms)
+
+
+def _steady_state(smoothed: dict[str, Matrix], rows: NDArray, run: Runtime) -> tuple[Matrix, NDArray]:
+    """Fit scVelo's model to some `rows` of Ms and Mu. Return the velocities of all cells, and its choice of genes."""
+    sample = take_rows(smoothed, rows, run)
+    private = AnnData(shape=sample["Ms"].shape, layers=sample)
+    with _quiet_scvelo() as scvelo:
         scvelo.tl.velocity(private, mode="deterministic")
-        columns = slice(chunk[0], chunk[-1] + 1)
-        smoothed[:, columns], velocities[:, columns] = moments["Ms"], private.layers["velocity"]
-        return np.broadcast_to(private.var.get("velocity_genes", True), len(chunk))  # no column means that all passed
-
-    n_chunks = len(row_slices(n_genes, max(32, CHUNK_VALUES // n_cells)))
-    chosen = np.concatenate(run.map(fit, np.array_split(np.arange(n_genes), n_chunks), "estimating velocities"))
-    return smoothed, velocities, chosen
-
-
-def _in_memory(matrix: Matrix) -> Matrix:
-    if is_dask(matrix):
-        return matrix.compute()
-    return matrix if sp.issparse(matrix) or isinstance(matrix, np.ndarray) else matrix[:]
+    # scVelo writes no column whose values are all the same, so the ratios are read from its velocities.
+    explained = (sample["Mu"] - private.layers["velocity"]).sum(axis=0, dtype=np.float64)
+    gamma = divide(explained, sample["Ms"].sum(axis=0, dtype=np.float64)).astype(np.float32)
+    chosen = np.broadcast_to(private.var.get("velocity_genes", True), len(gamma))
+    return derived(partial(_residuals, gamma), smoothed, len(gamma)), chosen
 
 
 def estimate_velocities(
     adata: AnnData,
     subset: NDArray | None,
-    representation: Matrix | None,
     graph: sp.spmatrix | None,
     places: dict[str, Place],
     rng: np.random.Generator,
     run: Runtime,
     *,
-    surely_counts: bool,
+    is_counts: bool | None,
 ) -> Estimate:
-    """Filter and normalise the counts, smooth them and fit the steady state. Notes in `places` what was read."""
+    """Filter and normalise the counts, smooth them and fit the steady state.
+
+    `places` may hold a "representation" to find neighbours in, and takes note of what else is read.
+    """
+    given = {role: place.read(adata) for role, place in places.items()}
     spliced_places, unspliced_place, is_smoothed = _find_pair(adata)
     read = {**dict(zip(("positions", "ambiguous"), spliced_places, strict=False)), "unspliced": unspliced_place}
     places |= read
     origin = f"{' + '.join(map(str, spliced_places))} and {unspliced_place}"
-    require_memory(
-        8 * adata.n_obs * min(adata.n_vars, N_GENES),
-        f"Estimating velocities for {adata.n_obs:,} cells",
-        "Keep fewer genes, or store velocities in a layer, which can be read out of core.",
-    )
-    matrices = {role: _in_memory(place.read(adata)) for role, place in read.items()}
-    totals = map_blocks(_block_totals, {**matrices, "rows": np.arange(adata.n_obs, dtype=float)}, run, "counting")
-    raw_spliced, raw_unspliced = totals["whole"].all(axis=0)
-    if not (is_smoothed or raw_spliced or surely_counts) and totals["largest"].max() <= LARGEST_LOG:
+    matrices = {role: place.read(adata) for role, place in read.items()}
+    if not (is_smoothed or all(map(on_cluster, matrices.values()))):
+        require_memory(
+            2 * BYTES_PER_VALUE * adata.n_obs * min(adata.n_vars, N_GENES),
+            f"Estimating velocities for {adata.n_obs:,} cells",
+            "Keep fewer genes, or use dask layers on a cluster.",
+        )
+    rows = sample_rows(adata.n_obs, max(SAMPLE_CELLS), rng)
+    counts = tally(matrices, rows, run)
+    if not (is_smoothed or counts.spliced.raw or is_counts) and counts.largest <= LARGEST_LOG:
         msg = (
             f"{spliced_places[0]} looks log-transformed, which would give wrong velocities. "
             "Put spliced counts in `layers['spliced']`, or pass `counts=True` if these are counts."
         )
         raise ValueError(msg)
 
-    shared = totals["shared"].sum(axis=0)
-    genes = np.flatnonzero(shared > 0 if is_smoothed else shared >= MIN_SHARED_COUNTS)
-    if len(genes) < 2 or np.median(totals["spliced"]) == 0:
-        msg = (
-            f"Too little signal to estimate velocities from {origin}: {len(genes)} genes have {MIN_SHARED_COUNTS} "
-            f"counts in cells with both, and the median cell has {np.median(totals['spliced']):.0f} spliced counts."
-        )
-        raise ValueError(msg)
-    unspliced_matrix = matrices.pop("unspliced")
-    scale = _depth_scale(totals["spliced"], raw=raw_spliced)
-    spliced, rows = Columns(list(matrices.values()), genes, scale), fitting_rows(adata.n_obs, len(genes), rng)
-
-    with _quiet_scvelo() as scvelo:
-        if len(genes) > N_GENES:
-            sample = Columns([term[rows] for term in spliced.terms], genes, scale[rows])[:]
-            genes = genes[_most_variable(sample) | (False if subset is None else subset[genes])]
-            spliced = Columns(spliced.terms, genes, scale)
-        unspliced = Columns([unspliced_matrix], genes, _depth_scale(totals["unspliced"], raw=raw_unspliced))
-        if is_smoothed:
-            graph = None
-        elif graph is None:
-            role, matrix = ("unsmoothed", spliced) if representation is None else ("representation", representation)
-            graph = _own_graph(matrix, role, rows, rng, run)
-        smoothed, velocities, chosen = _steady_state(scvelo, spliced, unspliced, graph, run)
-
-    result: dict[str, Matrix] = {"positions": smoothed, "velocities": velocities}
+    genes = _usable_genes(counts, origin, is_smoothed=is_smoothed)
+    sample = sp.csr_array(sp.diags_array(counts.spliced.scale[rows]) @ counts.sample)
+    if len(genes) > N_GENES:
+        genes = genes[_most_variable(sample[:, genes]) | (False if subset is None else subset[genes])]
+    kinds = {"Ms": counts.spliced, "Mu": counts.unspliced}
+    smoothed, reduced = {key: kind.normalized(genes) for key, kind in kinds.items()}, None
     if not is_smoothed:
-        result["unsmoothed"], places["unsmoothed"] = spliced, spliced_places[0]
+        given["unsmoothed"], places["unsmoothed"] = smoothed["Ms"], spliced_places[0]
+        seed = int(rng.integers(2**31))
+        reduction = fit_geometry(dense(sample[:, genes]), np.arange(len(genes)), kind="counts", seed=seed)
+        reduced = Reduced(reduction, project({"unsmoothed": smoothed["Ms"]}, {"unsmoothed": reduction}, run))
+        if "representation" in given:
+            weights = neighbor_weights(_graph_on(given["representation"], rows, rng, run))
+        else:
+            weights = neighbor_weights(_own_graph(reduced.parts["unsmoothed"], rng, run) if graph is None else graph)
+        smoothed = {key: moments(smoothed[key], kind.bound, weights, run) for key, kind in kinds.items()}
     elif place := layers.find_unsmoothed(adata, spliced_places[0]):
-        result["unsmoothed"] = Columns([_in_memory(place.read(adata))], genes, np.ones(adata.n_obs))
+        given["unsmoothed"] = normalized_genes([place.read(adata)], genes, np.ones(adata.n_obs))
         places["unsmoothed"] = place
+
+    velocities, chosen = _steady_state(smoothed, rows, run)
     chosen = chosen if subset is None else subset[genes]
     warn(f"Found no velocities: estimated steady-state velocities for {chosen.sum()} genes from {origin}.")
-    return Estimate(result, genes, chosen)
+    matrices = {"positions": smoothed["Ms"], "velocities": velocities, **given}
+    return Estimate(Dataset(matrices, chosen, graph, True, is_counts, reduced), genes)

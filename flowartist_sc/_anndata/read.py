@@ -130,13 +130,9 @@ def read_source(adata: AnnData, request: Request, rng: np.random.Generator, run:
             msg = f"No velocities to go with `xkey={request.xkey!r}` ({layers.inventory(adata)}). Pass `vkey` too."
             raise KeyError(msg)
         subset = None if request.gene_subset is None else _chosen_genes(adata, request.gene_subset, adata.var_names)
-        given = {role: place.read(adata) for role, place in places.items()}
         with naming_bad_values(adata, places, adata.var_names):
-            estimate = estimate_velocities(
-                adata, subset, given.get("representation"), graph, places, rng, run, surely_counts=bool(request.counts)
-            )
-        dataset = Dataset(estimate.matrices | given, estimate.flow_genes, graph, True, request.counts)
-        return Source(dataset, places, adata.var_names[estimate.genes], estimated=True)
+            estimate = estimate_velocities(adata, subset, graph, places, rng, run, is_counts=request.counts)
+        return Source(estimate.dataset, places, adata.var_names[estimate.genes], estimated=True)
 
     positions = layers.find_positions(adata, velocities, request.xkey)
     places |= {"positions": positions, "velocities": velocities}

@@ -1,7 +1,7 @@
 """The input of the method, and its reduction to the space that the kernel works in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,11 +19,20 @@ SAMPLE_VALUES = 10**7
 
 
 @dataclass(frozen=True)
+class Reduced:
+    """A `reduction`, and the `parts` that `projection.project` made with it."""
+
+    reduction: Reduction
+    parts: dict[str, NDArray]
+
+
+@dataclass(frozen=True)
 class Dataset:
     """The `matrices` "positions", "velocities", and perhaps "unsmoothed" and "representation", with cells as rows.
 
     `flow_genes` marks the columns whose velocity counts. The representation, or else `connectivities`, decides who is
-    near whom. `from_splicing` vouches that these are RNA counts, or were; `counts` overrides the guess.
+    near whom. `from_splicing` vouches that these are RNA counts, or were; `counts` overrides the guess. Whoever
+    has reduced the `unsmoothed` matrix already passes that on, and it is not read again.
     """
 
     matrices: dict[str, Matrix]
@@ -31,6 +40,7 @@ class Dataset:
     connectivities: sp.spmatrix | None = None
     from_splicing: bool = False
     counts: bool | None = None
+    unsmoothed: Reduced | None = None
 
     @property
     def flow_matrices(self) -> dict[str, Matrix]:
@@ -127,7 +137,12 @@ def _fit_reductions(
 
 def prepare(dataset: Dataset, settings: Settings, rng: np.random.Generator, run: Runtime) -> Prepared:
     """Reduce the genes, find neighbours and weigh them: everything before the embedding."""
+    if dataset.unsmoothed or not settings.unsmoothed_weight:
+        matrices = {role: matrix for role, matrix in dataset.matrices.items() if role != "unsmoothed"}
+        dataset = replace(dataset, matrices=matrices)
     kind, reductions = _fit_reductions(dataset, settings, rng, run)
     needed = {role: matrix for role, matrix in dataset.matrices.items() if role in ("velocities", *reductions)}
-    space = build_space(project(needed, reductions, run), dataset.connectivities, settings, rng, run)
-    return Prepared(dataset, kind, reductions, space)
+    parts = project(needed, reductions, run)
+    if dataset.unsmoothed and settings.unsmoothed_weight:
+        reductions["unsmoothed"], parts = dataset.unsmoothed.reduction, parts | dataset.unsmoothed.parts
+    return Prepared(dataset, kind, reductions, build_space(parts, dataset.connectivities, settings, rng, run))

@@ -7,10 +7,10 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils.extmath import randomized_svd
+from scipy.linalg import lu, qr
 
 from .arrays import divide, norm, unit
-from .blocks import Matrix, map_blocks
+from .blocks import Matrix, dense, map_blocks
 from .runtime import Runtime
 
 Kind = Literal["counts", "expression", "coordinates"]
@@ -94,12 +94,22 @@ class Reduction:
         return rates
 
 
+def _sketch(values: NDArray, n_rows: int, seed: int) -> NDArray:
+    """Mix the rows into a few with nearly the same leading components (Halko et al.'s randomised range finder).
+
+    scikit-learn has this too, but importing it would add a third to the time of a small fit.
+    """
+    basis = np.random.default_rng(seed).standard_normal((values.shape[1], n_rows), dtype=np.float32)
+    for matrix in (values, values.T) * 2:
+        basis = lu(matrix @ basis, permute_l=True, check_finite=False)[0]
+    return qr(values @ basis, mode="economic", check_finite=False)[0].T @ values
+
+
 def _principal_axes(values: NDArray, n_axes: int, seed: int) -> NDArray:
     """Return (features, at most n_axes) orthonormal axes, without those along which nothing varies."""
-    if min(values.shape) <= 2 * n_axes:
-        _, spread, axes = np.linalg.svd(values, full_matrices=False)
-    else:
-        _, spread, axes = randomized_svd(values, n_axes, n_iter=2, power_iteration_normalizer="LU", random_state=seed)
+    if min(values.shape) > 2 * n_axes:
+        values = _sketch(values, n_axes + 10, seed)
+    _, spread, axes = np.linalg.svd(values, full_matrices=False)
     rank = max(3, np.count_nonzero(spread > 1e-5 * spread[0]))
     return np.ascontiguousarray(axes[: min(n_axes, rank)].T)
 
@@ -145,11 +155,12 @@ def fit_flow(
     return replace(reduction, loadings=_principal_axes(values * reduction.weights, FLOW_DIMENSIONS, seed))
 
 
-def check_values(role: str, block: NDArray, columns: NDArray, rows: NDArray, *, counts: bool) -> None:
+def check_values(role: str, block: Matrix, columns: NDArray, rows: NDArray, *, counts: bool) -> None:
     """Refuse infinities anywhere, and NaN positions or negative counts in the `columns` that are used."""
     lowest, highest = block.min(), block.max()
     if np.isfinite([lowest, highest]).all() and not (counts and lowest < 0):
         return
+    block = dense(block)
     used = np.isin(np.arange(block.shape[1]), columns)
     faults = {
         "an infinite value": np.isinf(block),

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import psutil
+import scipy.sparse as sp
 import torch
 from joblib import cpu_count
 from numpy.typing import NDArray
@@ -61,7 +62,7 @@ def stack(results: Sequence[Any]) -> Any:
         return {key: stack([result[key] for result in results]) for key in results[0]}
     if isinstance(results[0], tuple):
         return tuple(stack(column) for column in zip(*results, strict=True))
-    return np.concatenate(results)
+    return sp.vstack(results) if sp.issparse(results[0]) else np.concatenate(results)
 
 
 def require_memory(n_bytes: float, purpose: str, remedy: str) -> None:

@@ -1,24 +1,5 @@
 """Tools: learn a map and its flow, test the flow, and follow it."""
 
-from ._coupled import coupled_trees
-from ._diffmap import flow_diffmap
-from ._evidence import flow_test, flow_transitions
-from ._flowartist import flow_field, flowartist
-from ._multislice import multislice
-from ._project import project
-from ._trace import trace
-from ._two_step import two_step_diffmap, two_step_project
+from .._lazy import attach
 
-__all__ = [
-    "coupled_trees",
-    "flow_diffmap",
-    "flow_field",
-    "flow_test",
-    "flow_transitions",
-    "flowartist",
-    "multislice",
-    "project",
-    "trace",
-    "two_step_diffmap",
-    "two_step_project",
-]
+__getattr__, __dir__, __all__ = attach(__name__, __file__)

@@ -74,10 +74,8 @@ def job_for(
     rng = np.random.default_rng(random_state)
     with working_on(title, device) as run:
         source = read_source(adata, request, rng, run)
-        matrices = source.dataset.matrices
-        used = {role: matrix for role, matrix in matrices.items() if role != "unsmoothed" or settings.unsmoothed_weight}
         with naming_bad_values(adata, source.places, source.genes):
-            prepared = prepare(replace(source.dataset, matrices=used), settings, rng, run)
+            prepared = prepare(source.dataset, settings, rng, run)
         params = _resolved(request, settings, source, prepared)
         if isinstance(random_state, Integral):
             params["random_state"] = random_state

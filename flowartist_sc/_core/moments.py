@@ -1,0 +1,73 @@
+"""Counts averaged over each cell's neighbours, as in scVelo's first moments.
+
+An average needs other cells' rows, so this is the one gene-sized result that is kept. It is kept in half precision,
+which rounds by 0.05%: far less than the noise of the counts.
+"""
+
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from numpy.typing import NDArray
+
+from .arrays import row_normalized
+from .blocks import TASK_VALUES, Matrix, dense, derived, is_dask, map_slabs, sending_arrays
+from .runtime import SERIAL, Runtime, row_slices
+
+BYTES_PER_VALUE = 2
+STRIP_GENES = 32  # one cache line for each cell
+LARGEST_HALF = 2**15
+
+
+def neighbor_weights(graph: sp.spmatrix) -> sp.csr_matrix:
+    """Give a cell and each of its neighbours in `graph` the same weight."""
+    return row_normalized(((graph + sp.identity(graph.shape[0], np.float32)) > 0).astype(np.float32))
+
+
+def _to_halves(unit: float, values: NDArray) -> NDArray:
+    return torch.from_numpy(values / unit).half().numpy()  # numpy converts twenty times more slowly
+
+
+def _from_halves(unit: float, halves: NDArray) -> NDArray:
+    return torch.from_numpy(np.require(halves, requirements="W")).float().mul_(unit).numpy()
+
+
+def _average(strip: NDArray, edges: tuple[NDArray, NDArray, NDArray], run: Runtime = SERIAL) -> NDArray:
+    """Multiply by a CSR matrix. Torch's sum of looked-up rows does so eight times faster than scipy."""
+    values, columns, starts, weights = (
+        torch.from_numpy(np.require(array, requirements=["C", "W"])).to(run.device) for array in (strip, *edges)
+    )
+    averages = torch.nn.functional.embedding_bag(columns, values, starts[:-1], mode="sum", per_sample_weights=weights)
+    return averages.cpu().numpy()
+
+
+def _in_dask(counts: Matrix, unit: float, edges: tuple[NDArray, NDArray, NDArray]) -> Matrix:
+    import dask
+
+    meta = np.empty((0, 0), np.float16)
+    strips = counts.map_blocks(partial(_to_halves, unit), meta=meta).rechunk((-1, STRIP_GENES))
+    averages = strips.map_blocks(_average, dask.delayed(edges, traverse=False), meta=meta)
+    with sending_arrays():
+        return averages.rechunk((max(1, TASK_VALUES // (4 * counts.shape[1])), -1)).persist()
+
+
+def _in_memory(counts: Matrix, unit: float, edges: tuple[NDArray, NDArray, NDArray], run: Runtime) -> NDArray:
+    halves = np.empty(counts.shape, np.float16)
+
+    def fill(slabs: dict[str, Matrix]) -> None:
+        slabs["halves"][:] = _to_halves(unit, dense(slabs["counts"]))
+
+    def average(genes: slice) -> None:
+        halves[:, genes] = _average(halves[:, genes], edges, run)
+
+    map_slabs(fill, {"counts": counts, "halves": halves}, run, "normalising")
+    run.map(average, row_slices(counts.shape[1], STRIP_GENES), "averaging over neighbours")
+    return halves
+
+
+def moments(counts: Matrix, bound: float, weights: sp.csr_matrix, run: Runtime) -> Matrix:
+    """Return `weights @ counts`, for counts up to `bound`. If they are in dask, so is the result."""
+    unit, edges = bound / LARGEST_HALF, (weights.indices, weights.indptr, weights.data.astype(np.float16))
+    halves = _in_dask(counts, unit, edges) if is_dask(counts) else _in_memory(counts, unit, edges, run)
+    return derived(partial(_from_halves, unit), {"halves": halves}, counts.shape[1])
