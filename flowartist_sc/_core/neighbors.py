@@ -19,6 +19,7 @@ CANDIDATES = 4096  # cells that each cell is compared with
 LEAF_SIZE = 192
 BRANCHING = 48
 BLOCK_PAIRS = 2**20
+BLOCK_POINTS = 2**14
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Graph:
         """Mean of `values` (n, d) over each cell and its neighbours."""
         edges = edge_matrix(self.neighbors, self.present.astype(values.dtype))
         return (values + edges @ values) / (1 + row_sums(edges))[:, None]
+
+
+def _nearest_first(neighbors: NDArray, lengths: NDArray, k: int | None = None) -> Graph:
+    order = np.argsort(lengths, axis=1, kind="stable")[:, :k]
+    return Graph(np.take_along_axis(neighbors, order, 1), np.take_along_axis(lengths, order, 1))
 
 
 def _closest(queries: torch.Tensor, points: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -76,6 +82,11 @@ def nearest(queries: NDArray, points: NDArray, k: int, run: Runtime = SERIAL) ->
     if points.shape[1] <= TREE_DIMENSIONS:
         lengths, found = KDTree(points).query(queries, np.arange(1, k + 1), workers=run.n_threads)
         return Graph(found.astype(np.int32), lengths.astype(np.float32))
+    if len(points) > max(BLOCK_POINTS, 4 * k):
+        half = len(points) // 2
+        first, second = nearest(queries, points[:half], k, run), nearest(queries, points[half:], k, run)
+        both = np.hstack([first.neighbors, half + second.neighbors]), np.hstack([first.lengths, second.lengths])
+        return _nearest_first(*both, k)
     on_device = run.tensor(points)
 
     def search(rows: slice) -> tuple[NDArray, NDArray]:
@@ -185,8 +196,7 @@ def remeasured(graph: Graph, points: NDArray, run: Runtime = SERIAL) -> Graph:
     """Measure the same edges between `points`."""
     lengths = run.map_rows(lambda rows: norm(points[graph.neighbors[rows]] - points[rows, None]), len(points), "edges")
     lengths[~graph.present] = np.inf
-    order = np.argsort(lengths, axis=1, kind="stable")
-    return Graph(np.take_along_axis(graph.neighbors, order, 1), np.take_along_axis(lengths, order, 1))
+    return _nearest_first(graph.neighbors, lengths)
 
 
 def shared_share(graph: Graph, run: Runtime = SERIAL) -> NDArray:
