@@ -48,20 +48,43 @@ def lazy_cells(n_cells: int, layers: tuple[str, ...], seed: int = 0) -> ad.AnnDa
     return adata
 
 
+def _layer_names(*, counts: bool) -> tuple[str, ...]:
+    return ("spliced", "unspliced") if counts else ("Ms", "velocity", "spliced")
+
+
 def cells(n_cells: int, *, counts: bool = False, sparse: bool = False, seed: int = 0) -> ad.AnnData:
     """Return cells in memory: with raw counts alone, or with scVelo's `Ms`, `velocity` and `spliced`."""
-    adata = lazy_cells(n_cells, ("spliced", "unspliced") if counts else ("Ms", "velocity", "spliced"), seed)
-    for name in [name for name in adata.layers if name is not None]:
+    adata = lazy_cells(n_cells, _layer_names(counts=counts), seed)
+    for name in _layer_names(counts=counts):
         values = adata.layers[name].compute()
         adata.layers[name] = sp.csr_matrix(values) if sparse else values
     return adata
 
 
-def stored_cells(n_cells: int, folder: Path) -> Path:
+def _stray_counts(n_cells: int, n_genes: int, rng: np.random.Generator) -> sp.csr_matrix:
+    """Draw one count in every run of 25 genes."""
+    columns = np.arange(0, n_genes, 25, dtype=np.int32) + rng.integers(
+        25, size=(n_cells, n_genes // 25), dtype=np.int32
+    )
+    starts = np.arange(n_cells + 1) * columns.shape[1]
+    return sp.csr_matrix((np.ones(columns.size, np.float32), columns.ravel(), starts), (n_cells, n_genes))
+
+
+def wide_counts(n_cells: int) -> ad.AnnData:
+    """Return sparse counts as an aligner writes them: 20,000 genes, most of which say nothing."""
+    narrow, rng = cells(n_cells, counts=True, sparse=True), np.random.default_rng(0)
+    layers = {
+        name: sp.hstack([narrow.layers[name], _stray_counts(n_cells, 20_000 - N_GENES, rng)], format="csr")
+        for name in _layer_names(counts=True)
+    }
+    return ad.AnnData(obs=narrow.obs, obsm=narrow.obsm, layers=layers)
+
+
+def stored_cells(n_cells: int, folder: Path, *, counts: bool = False) -> Path:
     """Write cells to a zarr store, unless it is there already, and return its path."""
-    path = folder / f"cells_{n_cells}.zarr"
+    path = folder / f"{'counts' if counts else 'cells'}_{n_cells}.zarr"
     if not path.exists():
-        adata = lazy_cells(n_cells, ("Ms", "velocity", "spliced"))
+        adata = lazy_cells(n_cells, _layer_names(counts=counts))
         with ad.settings.override(allow_write_nullable_strings=True):
             partial = path.with_suffix(".partial")
             store = zarr.open_group(partial, mode="w")

@@ -16,10 +16,11 @@ from .distances import DiffusionDistances, Distances, Geodesics, geodesics
 from .drift import gather_evidence
 from .model import Frame, Model
 from .networks import Embedder, VectorField, new_embedder, new_field
+from .optimizer import History
 from .runtime import Runtime
 from .settings import Settings
 from .spaces import Space
-from .training import History, fit_field, train_together
+from .training import fit_field, train_together
 
 SCALING_AXES = 8
 

@@ -7,7 +7,6 @@ from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lu, qr
 
 from .arrays import divide, norm, unit
 from .blocks import Matrix, dense, map_blocks
@@ -100,9 +99,9 @@ def _sketch(values: NDArray, n_rows: int, seed: int) -> NDArray:
     scikit-learn has this too, but importing it would add a third to the time of a small fit.
     """
     basis = np.random.default_rng(seed).standard_normal((values.shape[1], n_rows), dtype=np.float32)
-    for matrix in (values, values.T) * 2:
-        basis = lu(matrix @ basis, permute_l=True, check_finite=False)[0]
-    return qr(values @ basis, mode="economic", check_finite=False)[0].T @ values
+    for _ in range(2):
+        basis = np.linalg.qr(values.T @ (values @ basis))[0]
+    return np.linalg.qr(values @ basis)[0].T @ values
 
 
 def _principal_axes(values: NDArray, n_axes: int, seed: int) -> NDArray:

@@ -43,6 +43,7 @@ class Settings:
     batch_size: int = 256
     learning_rate: float = 1e-2
     anneal: bool = True
+    overlap_steps: bool = True
     finish_field: bool = True
 
     def __post_init__(self) -> None:
@@ -118,6 +119,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "batch_size": 32,
         "learning_rate": 1e-3,
         "anneal": False,
+        "overlap_steps": False,
         "finish_field": False,
     },
 }

@@ -59,14 +59,12 @@ def estimate_phase_weight(directions: NDArray, neighbor_directions: NDArray, rng
     It is high when some neighbours agree closely with a cell while the rest do not, as where two streams overlap.
     """
 
-    def best_and_mean(others: NDArray) -> tuple[float, float]:
-        agreement = np.einsum("nd,nkd->nk", directions, others)
-        return float(np.sort(agreement, axis=1)[:, -5:].mean()), float(agreement.mean())
-
-    best, mean = best_and_mean(neighbor_directions)
-    by_chance, _ = best_and_mean(unit(rng.standard_normal(neighbor_directions.shape, dtype=np.float32)))
+    agreement = np.einsum("nd,nkd->nk", directions, neighbor_directions)
+    shape = max((directions.shape[1] - 1) / 2, 1e-3)  # cosines with random directions have a beta distribution
+    accidental = (2 * rng.beta(shape, shape, agreement.shape) - 1) * norm(directions)[:, None]
+    best, by_chance = (np.sort(cosines, axis=1)[:, -5:].mean() for cosines in (agreement, accidental))
     beyond_chance = np.clip(2 * (best - by_chance) / (1.001 - by_chance), 0, 1)
-    return float(2.8 * beyond_chance * best**2 * (best - mean))
+    return float(2.8 * beyond_chance * best**2 * (best - agreement.mean()))
 
 
 def _heading_transform(

@@ -1,56 +1,21 @@
 """Train xi and psi together, and finish psi on the cells' drift."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.optim.adam import adam
 
 from . import losses
 from .distances import Distances, Geodesics
 from .kernel import Walk
 from .networks import Embedder, VectorField
+from .optimizer import History, minimize, one_cycle
 from .runtime import Runtime
 from .settings import Settings
 
-History = dict[str, NDArray]
 HOPS_PER_BATCH = 64
-
-
-def _minimize(
-    next_losses: Callable[[], dict[str, Tensor]],
-    weights: Mapping[str, float],
-    parameters: list[Tensor],
-    rates: NDArray,
-    run: Runtime,
-    label: str,
-) -> History:
-    """Take one Adam step at each of the `rates`, and return the value of each loss at every step."""
-    # torch's Adam class imports its compiler, which takes longer than a whole fit; the function does not.
-    means, squares = ([torch.zeros_like(parameter) for parameter in parameters] for _ in range(2))
-    counts = [parameter.new_zeros(()) for parameter in parameters]
-    constants = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "weight_decay": 0.0, "amsgrad": False, "maximize": False}
-    record = []
-    for rate in run.track(rates, len(rates), label):
-        with torch.enable_grad():
-            terms = next_losses()
-            values = torch.stack(list(terms.values()))
-            total = values @ values.new_tensor([weights[name] for name in terms])
-        gradients = list(torch.autograd.grad(total, parameters))
-        with torch.no_grad():
-            adam(parameters, gradients, means, squares, [], counts, fused=True, lr=float(rate), **constants)  # type: ignore[arg-type]
-            record.append(values.detach())
-    history = torch.stack(record).cpu().numpy()
-    if not (finite := np.isfinite(history).all(axis=1)).all():
-        msg = f"The loss stopped being finite at step {finite.argmin()} of {label}. Lower `learning_rate`."
-        raise FloatingPointError(msg)
-    return dict(zip(terms, history.T.copy(), strict=True))
-
-
-def _one_cycle(peak: float, n_steps: int) -> NDArray:
-    return peak * np.interp(np.arange(n_steps) / n_steps, [0, 0.1, 1], [0.1, 1, 0])
 
 
 def _batches(n_cells: int, size: int, rng: np.random.Generator) -> Iterator[NDArray]:
@@ -81,6 +46,18 @@ def _flow_loss(kind: str, centers: Tensor, steps: Tensor, field: Tensor) -> Tens
     return losses.scaled_flow_loss(steps, field) if kind == "scaled" else losses.plain_flow_loss(steps, field)
 
 
+def _loss_weights(settings: Settings, thinness: float) -> dict[str, float]:
+    """Weigh the losses, and leave out those that are not worth their time."""
+    weights = {
+        "distance": settings.distance_weight,
+        "neighbors": settings.neighbor_weight,
+        "flow": settings.flow_weight,
+        "continuity": settings.continuity_weight * thinness * (thinness > 0.1),
+        "smoothness": settings.smoothness_weight,
+    }
+    return {name: weight for name, weight in weights.items() if weight or name in ("distance", "flow")}
+
+
 def train_together(
     xi: Embedder,
     psi: VectorField,
@@ -95,18 +72,10 @@ def train_together(
     """Train both networks in place, on batches of centres, their flow neighbours, reference cells and hops."""
     batches = _batches(len(features), settings.batch_size, rng)
     stress = losses.relative_stress if settings.stress == "relative" else losses.raw_stress
-    weights = {
-        "distance": settings.distance_weight,
-        "neighbors": settings.neighbor_weight,
-        "flow": settings.flow_weight,
-        "continuity": settings.continuity_weight * paths.thinness,
-        "smoothness": settings.smoothness_weight,
-    }
+    weights = _loss_weights(settings, paths.thinness)
     n_steps, peak = settings.steps_for(len(features), paths.thinness), settings.learning_rate
     repulsion = settings.repulsion_for(len(features))
-    n_hops = (
-        HOPS_PER_BATCH if weights["continuity"] > 0.1 * settings.continuity_weight else 0
-    )  # else not worth its time
+    n_hops = HOPS_PER_BATCH if "continuity" in weights else 0
 
     def next_losses() -> dict[str, Tensor]:
         cells = next(batches)
@@ -121,18 +90,19 @@ def train_together(
         field = psi(seen[: len(cells)])
 
         terms = {"distance": stress(losses.distances(centers, far), run.tensor(target))}
-        if weights["neighbors"]:
+        if "neighbors" in weights:
             terms["neighbors"] = losses.neighbor_loss(centers, steps, repulsion)
         terms["flow"] = _flow_loss(settings.flow_loss, centers, steps, field)
         if n_hops:
             terms["continuity"] = losses.continuity_loss(hop_ends - hop_starts)
-        if weights["smoothness"]:
+        if "smoothness" in weights:
             field_ahead = psi(seen[len(cells) : len(cells) + neighbors.size])
             terms["smoothness"] = losses.smoothness_loss(field, field_ahead.view(steps.shape))
         return terms
 
-    rates = _one_cycle(peak, n_steps) if settings.anneal else np.full(n_steps, peak)
-    return _minimize(next_losses, weights, [*xi.parameters(), *psi.parameters()], rates, run, "training the map")
+    rates = one_cycle(peak, n_steps) if settings.anneal else np.full(n_steps, peak)
+    parameters = [*xi.parameters(), *psi.parameters()]
+    return minimize(next_losses, weights, parameters, rates, run, "training the map", overlap=settings.overlap_steps)
 
 
 def fit_field(psi: VectorField, positions: NDArray, arrows: NDArray, rng: np.random.Generator, run: Runtime) -> History:
@@ -143,5 +113,5 @@ def fit_field(psi: VectorField, positions: NDArray, arrows: NDArray, rng: np.ran
         cells = run.tensor(next(batches))
         return {"field": losses.plain_flow_loss(targets[cells, None], psi(inputs[cells]))}
 
-    rates = _one_cycle(2e-2, int(120 * max(1, len(positions) / 20_000) ** 0.5))
-    return _minimize(next_losses, {"field": 1.0}, list(psi.parameters()), rates, run, "training the field")
+    rates = one_cycle(2e-2, int(120 * max(1, len(positions) / 20_000) ** 0.5))
+    return minimize(next_losses, {"field": 1.0}, list(psi.parameters()), rates, run, "training the field")
