@@ -70,6 +70,11 @@ def test_large_searches_find_most_neighbours_and_keep_rare_populations_together(
     assert (found[:40] < 40).all()
 
 
+def test_an_exact_search_among_many_points(rng):
+    points, queries = (rng.normal(size=(n, 10)).astype(np.float32) for n in (40_001, 50))
+    assert np.array_equal(nearest(queries, points, 7).neighbors, cdist(queries, points).argsort(axis=1)[:, :7])
+
+
 def test_duplicates_see_past_each_other(rng):
     points = rng.normal(size=(200, 10))
     points[100:] = points[0]

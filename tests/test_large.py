@@ -4,14 +4,16 @@ import _thread
 import threading
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import anndata as ad
 import dask.array as da
 import numpy as np
+import psutil
 import pytest
 import scipy.sparse as sp
 import torch
-from distributed import Client, Event, LocalCluster
+from distributed import Client, LocalCluster
 from truth import QUICK, assert_draws_the_tree, assert_same_walk, snapshot
 
 import flowartist_sc as fa
@@ -19,16 +21,31 @@ from flowartist_sc._core.dataset import Dataset, prepare
 from flowartist_sc._core.runtime import SERIAL
 from flowartist_sc._core.settings import Settings
 
+pytestmark = pytest.mark.filterwarnings("ignore:Found no velocities")
 LAYERS = ("Ms", "velocity", "spliced")
+COUNTS = ("spliced", "unspliced")
 
 
-def chunked(adata, on_read=lambda block, key: block):
+def chunked(adata, on_read, keys=LAYERS):
     lazy = ad.AnnData(obs=adata.obs[["branch", "pseudotime"]], var=adata.var)
-    for key in LAYERS:
-        lazy.layers[key] = da.from_array(adata.layers[key], chunks=(100, -1)).map_blocks(
-            on_read, key, meta=np.empty((0, 0), np.float32)
-        )
+    for key in keys:
+        layer = da.from_array(adata.layers[key].astype(np.float32), chunks=(100, -1))
+        lazy.layers[key] = layer.map_blocks(on_read, key, meta=np.empty((0, 0), np.float32))
     return lazy
+
+
+def lazy_zarr(adata, convert, keys, folder):
+    adata = adata.copy()
+    for key in keys:
+        adata.layers[key] = convert(adata.layers[key])
+    with ad.settings.override(allow_write_nullable_strings=True):
+        adata.write_zarr(folder / "cells.zarr")
+    return ad.experimental.read_lazy(folder / "cells.zarr")
+
+
+@pytest.fixture(scope="module")
+def from_counts(tree_counts):
+    return fa.tl.flowartist(tree_counts, copy=True)
 
 
 def assert_same_result(adata, tree):
@@ -38,12 +55,7 @@ def assert_same_result(adata, tree):
 
 @pytest.mark.parametrize("convert", [np.asarray, sp.csr_matrix, sp.csc_matrix])
 def test_lazy_zarr_gives_the_result_of_memory(unfitted_tree, tree, convert, tmp_path):
-    adata = unfitted_tree.copy()
-    for key in LAYERS:
-        adata.layers[key] = convert(adata.layers[key])
-    with ad.settings.override(allow_write_nullable_strings=True):
-        adata.write_zarr(tmp_path / "cells.zarr")
-    lazy = ad.experimental.read_lazy(tmp_path / "cells.zarr")
+    lazy = lazy_zarr(unfitted_tree, convert, LAYERS, tmp_path)
     fa.tl.flowartist(lazy)
     assert isinstance(lazy.layers["Ms"], da.Array)
     assert_same_result(lazy, tree)
@@ -53,33 +65,42 @@ def test_lazy_zarr_gives_the_result_of_memory(unfitted_tree, tree, convert, tmp_
     assert lazy.obsm["X_flowartist"] == pytest.approx(tree.obsm["X_flowartist"], abs=0.01)
 
 
-def test_no_chunk_is_read_more_than_three_times(unfitted_tree):
+@pytest.mark.parametrize("convert", [np.asarray, sp.csr_matrix, sp.csc_matrix])
+def test_lazy_counts_give_the_result_of_memory(tree_counts, from_counts, convert, tmp_path):
+    lazy = lazy_zarr(tree_counts, convert, COUNTS, tmp_path)
+    fa.tl.flowartist(lazy)
+    assert_same_result(lazy, from_counts)
+
+
+@pytest.mark.parametrize("passes", [{"Ms": 3, "velocity": 3, "spliced": 2}, {"spliced": 3, "unspliced": 2}])
+def test_no_chunk_is_read_more_than_three_times(unfitted_tree, passes):
     reads = []
-    fa.tl.flowartist(chunked(unfitted_tree, lambda block, key: reads.append(key) or block), **QUICK)
-    assert {key: reads.count(key) / 9 for key in LAYERS} == {"Ms": 3, "velocity": 3, "spliced": 2}
+    fa.tl.flowartist(chunked(unfitted_tree, lambda block, key: reads.append(key) or block, passes), **QUICK)
+    assert {key: reads.count(key) / 9 for key in passes} == passes
 
 
-def test_a_cluster_does_the_work_even_if_it_loses_a_worker(unfitted_tree, tree):
-    def die_once(block, key):
+def test_a_cluster_does_the_work_even_if_it_loses_workers(unfitted_tree, tree, tree_counts, from_counts):
+    def die_midway(block, key):
+        """Kill a worker at one read of the velocities, and at one when the spliced moments are already stored."""
         import os
 
-        from distributed import Lock, get_worker
+        from distributed import Lock, Queue, get_worker
 
         get_worker()  # raises unless this runs on the cluster
         with Lock("doom"):
-            doomed = key == "velocity" and not Event("lost").is_set()
-            if doomed:
-                Event("lost").set()
+            Queue(key).put(1)
+            doomed = key in ("velocity", "unspliced") and Queue(key).qsize() == 14
         if doomed:
             os._exit(1)
         return block
 
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster):
-        adata = chunked(unfitted_tree, die_once)
-        fa.tl.flowartist(adata)
-        assert Event("lost").is_set()
-    assert_same_result(adata, tree)
+        for source, keys, expected in ((unfitted_tree, LAYERS, tree), (tree_counts, COUNTS, from_counts)):
+            workers, adata = set(cluster.scheduler.workers), chunked(source, die_midway, keys)
+            fa.tl.flowartist(adata)
+            assert workers - set(cluster.scheduler.workers)
+            assert_same_result(adata, expected)
 
 
 @pytest.mark.parametrize("convert", [sp.csr_matrix, sp.csc_matrix])
@@ -116,13 +137,18 @@ def test_ctrl_c_stops_a_fit_and_changes_nothing():
     assert (snapshot(circle), torch.get_num_threads()) == (before, threads)
 
 
-def test_impossible_memory_is_refused_before_anything_is_read():
+def test_impossible_memory_is_refused_before_anything_is_read(monkeypatch):
     def never(block):
         raise AssertionError
 
     layer = da.zeros((2_000_000, 10), chunks=(500_000, 10)).map_blocks(never, meta=np.empty((0, 0)))
     with pytest.raises(MemoryError, match=r"would need about [\d,]+ GB"):
         fa.tl.flowartist(ad.AnnData(layer, layers={"velocity": layer}), n_neighbors=100_000)
+
+    counts = da.zeros((2_000_000, 2000), chunks=(500_000, -1)).map_blocks(never, meta=np.empty((0, 0)))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=12e9))
+    with pytest.raises(MemoryError, match="Estimating velocities for 2,000,000 cells would need about 16 GB"):
+        fa.tl.flowartist(ad.AnnData(layers=dict.fromkeys(COUNTS, counts)))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

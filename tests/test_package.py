@@ -48,14 +48,16 @@ def test_public_functions_document_their_parameters(module):
 
 
 MANNERS = """
-import random, sys, warnings
+import gc, random, sys, warnings
 import anndata, numpy as np
 filters = list(warnings.filters)
 import flowartist_sc as fa
 assert not {"torch", "scanpy", "scvelo", "matplotlib.pyplot", "sklearn"} & set(sys.modules)
+points = np.random.default_rng(0).normal(size=(200, 200))
+fa.tl.flowartist(anndata.AnnData(points, layers={"velocity": points[::-1]}), n_steps=2)
+assert not {"scanpy", "scvelo", "sklearn", "scipy.stats", "torch._dynamo"} & set(sys.modules)
 counts = fa.datasets.velosim("tree", n_obs=200, n_vars=100)
-fa.tl.flowartist
-assert warnings.filters == filters
+assert warnings.filters == filters and gc.isenabled()
 
 import matplotlib, matplotlib.pyplot, threadpoolctl, torch
 matplotlib.use("agg")

@@ -14,13 +14,15 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from .._core.arrays import divide, edge_matrix, sample_rows
-from .._core.blocks import Matrix, dense, derived, on_cluster, take_rows
+from .._core.blocks import take_rows
 from .._core.counts import Tally, normalized_genes, tally
-from .._core.dataset import SAMPLE_CELLS, Dataset, Reduced, fit_representation
+from .._core.dataset import SAMPLE_CELLS, Dataset, Reduced, fit_representation, fitting_rows
+from .._core.matrices import Derived, Matrix, dense
 from .._core.moments import BYTES_PER_VALUE, moments, neighbor_weights
 from .._core.neighbors import neighbor_graph
 from .._core.projection import LARGEST_LOG, fit_geometry, project
 from .._core.runtime import Runtime, require_memory
+from .._core.tasks import on_cluster
 from .._logging import warn
 from . import layers
 from .layers import Place
@@ -89,25 +91,34 @@ def _usable_genes(counts: Tally, origin: str, *, is_smoothed: bool) -> NDArray:
     return genes
 
 
-def _most_variable(sample: sp.csr_array) -> NDArray:
+def _most_variable(sample: sp.csr_array, rng: np.random.Generator) -> NDArray:
+    n_cells, n_genes = sample.shape
+    few = dense(sample[fitting_rows(n_cells, n_genes, rng)])  # on sparse cells, scanpy would first compile for seconds
     with _quiet_scvelo():
         import scanpy as sc
 
-        found = sc.pp.highly_variable_genes(AnnData(sample.log1p()), n_top_genes=N_GENES, inplace=False)
+        found = sc.pp.highly_variable_genes(AnnData(np.log1p(few)), n_top_genes=N_GENES, inplace=False)
     return found["highly_variable"].to_numpy()
 
 
-def _own_graph(points: NDArray, rng: np.random.Generator, run: Runtime) -> sp.csr_matrix:
+def _own_graph(
+    expression: NDArray, representation: Matrix | None, rows: NDArray, rng: np.random.Generator, run: Runtime
+) -> sp.csr_matrix:
+    """Link cells that are near in the user's `representation`, or else in the components of `expression`."""
+    points, role = expression, "representation"
+    if representation is not None:
+        sample = take_rows({role: representation}, rows, run)[role]
+        reduction = fit_representation(sample, rows, int(rng.integers(2**31)))
+        points = project({role: representation}, {role: reduction}, run)[role]
     # Averaging over most of a small sample would erase it.
     graph = neighbor_graph(points, min(N_NEIGHBORS - 1, max(2, len(points) // 6)), rng, run)
     edges = edge_matrix(graph.neighbors, np.ones_like(graph.lengths))
     return edges + edges.T
 
 
-def _graph_on(representation: Matrix, rows: NDArray, rng: np.random.Generator, run: Runtime) -> sp.csr_matrix:
-    matrices = {"representation": representation}
-    reduction = fit_representation(take_rows(matrices, rows, run)["representation"], rows, int(rng.integers(2**31)))
-    return _own_graph(project(matrices, {"representation": reduction}, run)["representation"], rng, run)
+def _reduced(spliced: Matrix, sample: NDArray, rng: np.random.Generator, run: Runtime) -> Reduced:
+    reduction = fit_geometry(sample, np.arange(sample.shape[1]), kind="counts", seed=int(rng.integers(2**31)))
+    return Reduced(reduction, project({"unsmoothed": spliced}, {"unsmoothed": reduction}, run))
 
 
 def _residuals(gamma: NDArray, Ms: Matrix, Mu: Matrix) -> NDArray:
@@ -124,7 +135,7 @@ def _steady_state(smoothed: dict[str, Matrix], rows: NDArray, run: Runtime) -> t
     explained = (sample["Mu"] - private.layers["velocity"]).sum(axis=0, dtype=np.float64)
     gamma = divide(explained, sample["Ms"].sum(axis=0, dtype=np.float64)).astype(np.float32)
     chosen = np.broadcast_to(private.var.get("velocity_genes", True), len(gamma))
-    return derived(partial(_residuals, gamma), smoothed, len(gamma)), chosen
+    return Derived(partial(_residuals, gamma), smoothed, len(gamma)), chosen
 
 
 def estimate_velocities(
@@ -165,18 +176,14 @@ def estimate_velocities(
     genes = _usable_genes(counts, origin, is_smoothed=is_smoothed)
     sample = sp.csr_array(sp.diags_array(counts.spliced.scale[rows]) @ counts.sample)
     if len(genes) > N_GENES:
-        genes = genes[_most_variable(sample[:, genes]) | (False if subset is None else subset[genes])]
+        genes = genes[_most_variable(sample[:, genes], rng) | (False if subset is None else subset[genes])]
     kinds = {"Ms": counts.spliced, "Mu": counts.unspliced}
     smoothed, reduced = {key: kind.normalized(genes) for key, kind in kinds.items()}, None
     if not is_smoothed:
         given["unsmoothed"], places["unsmoothed"] = smoothed["Ms"], spliced_places[0]
-        seed = int(rng.integers(2**31))
-        reduction = fit_geometry(dense(sample[:, genes]), np.arange(len(genes)), kind="counts", seed=seed)
-        reduced = Reduced(reduction, project({"unsmoothed": smoothed["Ms"]}, {"unsmoothed": reduction}, run))
-        if "representation" in given:
-            weights = neighbor_weights(_graph_on(given["representation"], rows, rng, run))
-        else:
-            weights = neighbor_weights(_own_graph(reduced.parts["unsmoothed"], rng, run) if graph is None else graph)
+        reduced = _reduced(smoothed["Ms"], dense(sample[:, genes]), rng, run)
+        expression, representation = reduced.parts["unsmoothed"], given.get("representation")
+        weights = neighbor_weights(_own_graph(expression, representation, rows, rng, run) if graph is None else graph)
         smoothed = {key: moments(smoothed[key], kind.bound, weights, run) for key, kind in kinds.items()}
     elif place := layers.find_unsmoothed(adata, spliced_places[0]):
         given["unsmoothed"] = normalized_genes([place.read(adata)], genes, np.ones(adata.n_obs))

@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._core.blocks import Matrix, dense, is_dask
+from .._core.matrices import Matrix, dense, is_dask
 from .._core.model import Frame, Model
 from .._core.projection import LARGEST_LOG, Reduction, are_whole
 from . import layers

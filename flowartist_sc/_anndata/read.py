@@ -11,8 +11,8 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._core.blocks import is_dask
 from .._core.dataset import Dataset
+from .._core.matrices import is_dask
 from .._core.projection import BadValueError
 from .._core.runtime import Runtime
 from .._logging import warn

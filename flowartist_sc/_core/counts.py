@@ -10,7 +10,8 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .arrays import divide
-from .blocks import Matrix, dense, derived, map_slabs
+from .blocks import map_slabs
+from .matrices import Derived, Matrix, dense
 from .projection import are_whole, check_values
 from .runtime import Runtime, stack
 
@@ -54,7 +55,7 @@ def _scaled_sum(genes: NDArray, scale: NDArray, **terms: Matrix) -> NDArray:
 def normalized_genes(terms: Sequence[Matrix], genes: NDArray, scale: NDArray) -> Matrix:
     """Return some columns of the sum of `terms`, with each row times its `scale`, without computing them."""
     named = {f"term{index}": term for index, term in enumerate(terms)}
-    return derived(partial(_scaled_sum, genes), {**named, "scale": scale[:, None]}, len(genes))
+    return Derived(partial(_scaled_sum, genes), {**named, "scale": scale[:, None]}, len(genes))
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Tally:
 def _tally_slab(slabs: dict[str, Matrix]) -> dict[str, Matrix]:
     rows, sampled = slabs.pop("rows"), np.flatnonzero(slabs.pop("sampled"))
     sparse = all(map(sp.issparse, slabs.values()))
-    counts = {
+    counts: dict[str, Matrix] = {
         role: sp.csr_array(slab, dtype=np.float32, copy=True) if sparse else dense(slab[:])
         for role, slab in slabs.items()
     }

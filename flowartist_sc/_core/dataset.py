@@ -8,7 +8,8 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .arrays import sample_rows
-from .blocks import Matrix, take_rows
+from .blocks import take_rows
+from .matrices import Matrix
 from .projection import FLOW_DIMENSIONS, Kind, Reduction, check_values, fit_flow, fit_geometry, kind_of, project
 from .runtime import Runtime
 from .settings import Settings

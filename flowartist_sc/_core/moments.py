@@ -12,8 +12,10 @@ import torch
 from numpy.typing import NDArray
 
 from .arrays import row_normalized
-from .blocks import TASK_VALUES, Matrix, dense, derived, is_dask, map_slabs, sending_arrays
+from .blocks import in_blocks, map_slabs
+from .matrices import Derived, Matrix, row_major
 from .runtime import SERIAL, Runtime, row_slices
+from .tasks import TASK_VALUES, converted, needs_dask, sending_arrays
 
 BYTES_PER_VALUE = 2
 STRIP_GENES = 32  # one cache line for each cell
@@ -25,8 +27,11 @@ def neighbor_weights(graph: sp.spmatrix) -> sp.csr_matrix:
     return row_normalized(((graph + sp.identity(graph.shape[0], np.float32)) > 0).astype(np.float32))
 
 
-def _to_halves(unit: float, values: NDArray) -> NDArray:
-    return torch.from_numpy(values / unit).half().numpy()  # numpy converts twenty times more slowly
+def _to_halves(unit: float, slab: Matrix) -> NDArray:
+    def convert(blocks: dict[str, NDArray]) -> NDArray:
+        return torch.from_numpy(blocks["counts"] / unit).half().numpy()  # numpy converts twenty times more slowly
+
+    return in_blocks(convert, {"counts": row_major(slab)})
 
 
 def _from_halves(unit: float, halves: NDArray) -> NDArray:
@@ -45,9 +50,8 @@ def _average(strip: NDArray, edges: tuple[NDArray, NDArray, NDArray], run: Runti
 def _in_dask(counts: Matrix, unit: float, edges: tuple[NDArray, NDArray, NDArray]) -> Matrix:
     import dask
 
-    meta = np.empty((0, 0), np.float16)
-    strips = counts.map_blocks(partial(_to_halves, unit), meta=meta).rechunk((-1, STRIP_GENES))
-    averages = strips.map_blocks(_average, dask.delayed(edges, traverse=False), meta=meta)
+    strips = converted(partial(_to_halves, unit), counts, np.float16).rechunk((-1, STRIP_GENES))
+    averages = strips.map_blocks(_average, dask.delayed(edges, traverse=False), meta=np.empty((0, 0), np.float16))
     with sending_arrays():
         return averages.rechunk((max(1, TASK_VALUES // (4 * counts.shape[1])), -1)).persist()
 
@@ -56,7 +60,7 @@ def _in_memory(counts: Matrix, unit: float, edges: tuple[NDArray, NDArray, NDArr
     halves = np.empty(counts.shape, np.float16)
 
     def fill(slabs: dict[str, Matrix]) -> None:
-        slabs["halves"][:] = _to_halves(unit, dense(slabs["counts"]))
+        slabs["halves"][:] = _to_halves(unit, slabs["counts"])
 
     def average(genes: slice) -> None:
         halves[:, genes] = _average(halves[:, genes], edges, run)
@@ -69,5 +73,5 @@ def _in_memory(counts: Matrix, unit: float, edges: tuple[NDArray, NDArray, NDArr
 def moments(counts: Matrix, bound: float, weights: sp.csr_matrix, run: Runtime) -> Matrix:
     """Return `weights @ counts`, for counts up to `bound`. If they are in dask, so is the result."""
     unit, edges = bound / LARGEST_HALF, (weights.indices, weights.indptr, weights.data.astype(np.float16))
-    halves = _in_dask(counts, unit, edges) if is_dask(counts) else _in_memory(counts, unit, edges, run)
-    return derived(partial(_from_halves, unit), {"halves": halves}, counts.shape[1])
+    halves = _in_dask(counts, unit, edges) if needs_dask(counts) else _in_memory(counts, unit, edges, run)
+    return Derived(partial(_from_halves, unit), {"halves": halves}, counts.shape[1])

@@ -1,6 +1,6 @@
 """Adam, with the backward pass of one batch running beside the forward pass of the next."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
@@ -46,7 +46,7 @@ def _overlapped(
 def minimize(
     next_losses: Callable[[], dict[str, Tensor]],
     weights: Mapping[str, float],
-    parameters: list[Tensor],
+    parameters: Sequence[Tensor],
     rates: NDArray,
     run: Runtime,
     label: str,

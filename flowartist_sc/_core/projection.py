@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import divide, norm, unit
-from .blocks import Matrix, dense, map_blocks
+from .blocks import map_blocks
+from .matrices import Matrix, dense
 from .runtime import Runtime
 
 Kind = Literal["counts", "expression", "coordinates"]

@@ -58,7 +58,6 @@ def estimate_phase_weight(directions: NDArray, neighbor_directions: NDArray, rng
 
     It is high when some neighbours agree closely with a cell while the rest do not, as where two streams overlap.
     """
-
     agreement = np.einsum("nd,nkd->nk", directions, neighbor_directions)
     shape = max((directions.shape[1] - 1) / 2, 1e-3)  # cosines with random directions have a beta distribution
     accidental = (2 * rng.beta(shape, shape, agreement.shape) - 1) * norm(directions)[:, None]

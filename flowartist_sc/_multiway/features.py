@@ -4,8 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core.arrays import sample_rows
-from .._core.blocks import Matrix, take_rows
+from .._core.blocks import take_rows
 from .._core.dataset import fitting_rows
+from .._core.matrices import Matrix
 from .._core.projection import (
     GEOMETRY_DIMENSIONS,
     Kind,

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from .._core.anchors import N_ANCHORS
 from .._core.arrays import sample_rows
-from .._core.blocks import Matrix, map_blocks
+from .._core.blocks import map_blocks
+from .._core.matrices import Matrix
 from .._core.neighbors import interpolation, nearest
 from .._core.runtime import Runtime, require_memory
 from .coupled import coupled_axes

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._core.arrays import divide
-from .._core.blocks import Matrix, take_rows
+from .._core.blocks import take_rows
+from .._core.matrices import Matrix
 from .._core.projection import Reduction, check_values, kind_of
 from .._core.runtime import Runtime
 from .features import log_scale

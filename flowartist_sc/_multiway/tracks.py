@@ -7,7 +7,8 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .._core.arrays import divide, edge_matrix, row_normalized
-from .._core.blocks import Matrix, map_blocks
+from .._core.blocks import map_blocks
+from .._core.matrices import Matrix
 from .._core.projection import Reduction, check_values
 from .._core.runtime import Runtime, row_slices
 
