@@ -85,10 +85,9 @@ def stored_cells(n_cells: int, folder: Path, *, counts: bool = False) -> Path:
     path = folder / f"{'counts' if counts else 'cells'}_{n_cells}.zarr"
     if not path.exists():
         adata = lazy_cells(n_cells, _layer_names(counts=counts))
-        with ad.settings.override(allow_write_nullable_strings=True):
-            partial = path.with_suffix(".partial")
-            store = zarr.open_group(partial, mode="w")
-            ad.io.write_elem(store, "/", adata)
-            zarr.consolidate_metadata(store.store)
+        partial = path.with_suffix(".partial")
+        store = zarr.open_group(partial, mode="w")
+        ad.io.write_elem(store, "/", adata)
+        zarr.consolidate_metadata(store.store)
         partial.rename(path)
     return path

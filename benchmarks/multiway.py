@@ -7,11 +7,12 @@ from io import BytesIO
 import matplotlib.pyplot as plt
 import numpy as np
 from anndata import AnnData
+from cases import Call
 from numpy.typing import NDArray
 
 import flowartist_sc as fa
 
-Call = Callable[[], object]
+LAYERS = ("unspliced", "spliced", "velocity")
 
 
 def _walks(n_slices: int, n_entities: int) -> NDArray:
@@ -27,7 +28,7 @@ def _blocks(n_cells: int, n_genes: int) -> AnnData:
     layers = {
         name: rng.standard_normal((8, 8), dtype=np.float32)[np.ix_(cells, genes)]
         + 3 * rng.standard_normal((n_cells, n_genes), dtype=np.float32)
-        for name in ("unspliced", "spliced", "velocity")
+        for name in LAYERS
     }
     return AnnData(layers["spliced"], layers=layers)
 
@@ -45,7 +46,13 @@ def _multislice(n_slices: int, n_entities: int) -> Call:
 
 
 def _two_step(n_cells: int) -> Call:
-    return partial(fa.tl.two_step_diffmap, _blocks(n_cells, 50), ["unspliced", "spliced", "velocity"])
+    return partial(fa.tl.two_step_diffmap, _blocks(n_cells, 50), LAYERS)
+
+
+def _two_step_project(n_cells: int) -> Call:
+    adata = _blocks(2 * n_cells, 50)
+    reference = fa.tl.two_step_diffmap(adata[:n_cells], LAYERS, copy=True)
+    return partial(fa.tl.two_step_project, adata[n_cells:].copy(), reference)
 
 
 def _coupled_trees(n_cells: int, n_genes: int) -> Call:
@@ -64,17 +71,19 @@ def _coupled_heatmap(n_cells: int, n_genes: int) -> Call:
     return draw
 
 
-CASES: dict[str, Callable[[], Call]] = {
-    "from_tensor, 20 slices x 100 entities": partial(_from_tensor, 20, 100),
-    "from_tensor, 100 slices x 1,000 entities": partial(_from_tensor, 100, 1000),
-    "track_velocity, 20 slices x 100 entities": partial(_track_velocity, 20, 100),
-    "track_velocity, 100 slices x 1,000 entities": partial(_track_velocity, 100, 1000),
-    "multislice, 20 slices x 100 entities": partial(_multislice, 20, 100),
-    "multislice, 100 slices x 1,000 entities": partial(_multislice, 100, 1000),
-    "two_step_diffmap, 2,000 cells x 3 views": partial(_two_step, 2000),
-    "two_step_diffmap, 100,000 cells x 3 views": partial(_two_step, 100_000),
-    "coupled_trees, 1,000 cells x 300 genes x 3 layers": partial(_coupled_trees, 1000, 300),
-    "coupled_trees, 20,000 cells x 2,000 genes x 3 layers": partial(_coupled_trees, 20_000, 2000),
-    "coupled_heatmap, 1,000 cells x 300 genes x 3 layers": partial(_coupled_heatmap, 1000, 300),
-    "coupled_heatmap, 20,000 cells x 2,000 genes x 3 layers": partial(_coupled_heatmap, 20_000, 2000),
+def _sized(setup: Callable[..., Call], label: str, *sizes: tuple[int, ...]) -> dict[str, Callable[[], Call]]:
+    return {label.format(*size): partial(setup, *size) for size in sizes}
+
+
+TRACKS = "{} slices x {:,} entities", (20, 100), (100, 1000)
+VIEWS = "{:,} cells x 3 views", (2000,), (100_000,)
+TENSORS = "{:,} cells x {:,} genes x 3", (1000, 300), (20_000, 2000)
+CASES = {
+    "pp.from_tensor": _sized(_from_tensor, *TRACKS),
+    "pp.track_velocity": _sized(_track_velocity, *TRACKS),
+    "tl.multislice": _sized(_multislice, *TRACKS),
+    "tl.two_step_diffmap": _sized(_two_step, *VIEWS),
+    "tl.two_step_project": _sized(_two_step_project, *VIEWS),
+    "tl.coupled_trees": _sized(_coupled_trees, *TENSORS),
+    "pl.coupled_heatmap": _sized(_coupled_heatmap, *TENSORS),
 }

@@ -17,6 +17,7 @@ from distributed import Client, LocalCluster
 from truth import QUICK, assert_draws_the_tree, assert_same_walk, snapshot
 
 import flowartist_sc as fa
+from flowartist_sc._core import tasks
 from flowartist_sc._core.dataset import Dataset, prepare
 from flowartist_sc._core.runtime import SERIAL
 from flowartist_sc._core.settings import Settings
@@ -66,7 +67,8 @@ def test_lazy_zarr_gives_the_result_of_memory(unfitted_tree, tree, convert, tmp_
 
 
 @pytest.mark.parametrize("convert", [np.asarray, sp.csr_matrix, sp.csc_matrix])
-def test_lazy_counts_give_the_result_of_memory(tree_counts, from_counts, convert, tmp_path):
+def test_lazy_counts_give_the_result_of_memory(tree_counts, from_counts, convert, tmp_path, monkeypatch):
+    monkeypatch.setattr(tasks, "TASK_VALUES", 50_000)  # so that the stored chunks are too tall, as in a large file
     lazy = lazy_zarr(tree_counts, convert, COUNTS, tmp_path)
     fa.tl.flowartist(lazy)
     assert_same_result(lazy, from_counts)

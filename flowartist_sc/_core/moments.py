@@ -15,7 +15,7 @@ from .arrays import row_normalized
 from .blocks import in_blocks, map_slabs
 from .matrices import Derived, Matrix, row_major
 from .runtime import SERIAL, Runtime, row_slices
-from .tasks import TASK_VALUES, converted, needs_dask, sending_arrays
+from .tasks import TASK_VALUES, needs_dask, sending_arrays, slab_tasks
 
 BYTES_PER_VALUE = 2
 STRIP_GENES = 32  # one cache line for each cell
@@ -50,7 +50,7 @@ def _average(strip: NDArray, edges: tuple[NDArray, NDArray, NDArray], run: Runti
 def _in_dask(counts: Matrix, unit: float, edges: tuple[NDArray, NDArray, NDArray]) -> Matrix:
     import dask
 
-    strips = converted(partial(_to_halves, unit), counts, np.float16).rechunk((-1, STRIP_GENES))
+    strips = slab_tasks(partial(_to_halves, unit), [counts], np.float16).rechunk((-1, STRIP_GENES))
     averages = strips.map_blocks(_average, dask.delayed(edges, traverse=False), meta=np.empty((0, 0), np.float16))
     with sending_arrays():
         return averages.rechunk((max(1, TASK_VALUES // (4 * counts.shape[1])), -1)).persist()

@@ -1,15 +1,16 @@
 """Slabs of rows as dask tasks. dask is optional, so it is imported only once a matrix turns out to need it."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
-from .matrices import Derived, Matrix, is_dask, sources
+from .matrices import Derived, Matrix, is_dask, row_major, sources
 from .runtime import row_slices
 
 TASK_VALUES = 2**25
@@ -37,41 +38,54 @@ def sending_arrays() -> Iterator[None]:
         yield
 
 
-def _slabs(matrix: Matrix, heights: tuple[int, ...]) -> list[Any]:
-    if isinstance(matrix, Derived):  # dask fills in the chunks inside a dataclass
-        parts = zip(*(_slabs(part, heights) for part in matrix.matrices.values()), strict=True)
-        return [replace(matrix, matrices=dict(zip(matrix.matrices, slabs, strict=True))) for slabs in parts]
+def _heights(lazy: Matrix) -> tuple[int, ...]:
+    """Follow the stored chunks, so that each is read once, but cut those too tall to hold with all their genes."""
+    most = max(1, TASK_VALUES // lazy.shape[1])
+    return tuple(part.stop - part.start for height in lazy.chunks[0] for part in row_slices(height, most))
+
+
+def _derived(function: Callable[..., Any], names: list[str], n_columns: int, *slabs: Matrix) -> Derived:
+    return Derived(function, dict(zip(names, slabs, strict=True)), n_columns)
+
+
+def _slabs(matrix: Matrix, heights: tuple[int, ...], dependencies: list[Matrix]) -> list[Any]:
+    """Spell each slab as an argument in a dask graph, and note the dask arrays that this refers to."""
+    if isinstance(matrix, Derived):
+        build = partial(_derived, matrix.function, list(matrix.matrices), matrix.n_columns)
+        return _calls(build, matrix.matrices.values(), heights, dependencies)
     if is_dask(matrix):
-        return matrix.rechunk({0: heights}).to_delayed().tolist()
+        if matrix.chunks[0] != heights:
+            matrix = matrix.map_blocks(row_major, meta=np.empty((0, 0), matrix.dtype)).rechunk({0: heights})
+        dependencies.append(matrix)
+        return matrix.__dask_keys__()
     return [matrix[start:stop] for start, stop in pairwise(np.cumsum([0, *heights]))]
 
 
-def _tasks(work: Callable[..., Any], matrices: Sequence[Matrix]) -> tuple[list[Any], tuple[int, ...]]:
-    """Return a task for each slab, and their heights.
+def _calls(
+    work: Callable[..., Any], matrices: Iterable[Matrix], heights: tuple[int, ...], dependencies: list[Matrix]
+) -> list[tuple]:
+    return [(work, *slabs) for slabs in zip(*(_slabs(each, heights, dependencies) for each in matrices), strict=True)]
 
-    Slabs follow the stored chunks, so that each is read once, except those too tall to hold with all their genes.
+
+def slab_tasks(work: Callable[..., Any], matrices: Sequence[Matrix], dtype: type = object) -> Matrix:
+    """Return a dask array as wide as the first matrix, whose chunks `work` makes from the same rows of all `matrices`.
+
+    `work` gets a slab of a dask array as a list of its chunks. The graph is written out because `dask.delayed` takes
+    a time that grows with the square of the chunks.
     """
-    import dask
+    import dask.array as da
+    from dask.highlevelgraph import HighLevelGraph
 
-    lazy = next(filter(is_dask, sources(*matrices)))
-    most = max(1, TASK_VALUES // lazy.shape[1])
-    heights = tuple(part.stop - part.start for height in lazy.chunks[0] for part in row_slices(height, most))
-    task = dask.delayed(work, traverse=False)
-    return [task(*slabs) for slabs in zip(*(_slabs(matrix, heights) for matrix in matrices), strict=True)], heights
+    dependencies: list[Matrix] = []
+    name, heights = f"flowartist-{uuid4().hex}", _heights(next(filter(is_dask, sources(*matrices))))
+    layer = {(name, index, 0): call for index, call in enumerate(_calls(work, matrices, heights, dependencies))}
+    graph = HighLevelGraph.from_collections(name, layer, dependencies)
+    return da.Array(graph, name, (heights, matrices[0].shape[1:2]), meta=np.empty((0, 0), dtype))
 
 
 def compute_slabs(work: Callable[..., Any], matrices: Sequence[Matrix]) -> list[Any]:
-    """Call `work` with the same rows of all `matrices`, slab by slab. A dask array comes as a list of its chunks."""
+    """Run the `slab_tasks`, and return whatever each gives."""
     import dask
 
     with sending_arrays():
-        return list(dask.compute(*_tasks(work, matrices)[0]))
-
-
-def converted(work: Callable[[Matrix], Any], matrix: Matrix, dtype: type) -> Matrix:
-    """Return the dask array, shaped like `matrix`, whose chunks `work` makes of its slabs."""
-    import dask.array as da
-
-    tasks, heights = _tasks(work, [matrix])
-    shapes = [(height, matrix.shape[1]) for height in heights]
-    return da.concatenate([da.from_delayed(task, shape, dtype) for task, shape in zip(tasks, shapes, strict=True)])
+        return list(dask.compute(*slab_tasks(work, matrices).to_delayed().ravel()))
