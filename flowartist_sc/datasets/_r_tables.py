@@ -53,10 +53,10 @@ def _read_fields(path: Path) -> tuple[pd.DataFrame, str]:
         na_filter=False,
         skip_blank_lines=False,
         skipinitialspace=True,
-    ).map(str.strip)
-    fields.index += 1
-    is_filled = fields != ""
-    return fields.loc[is_filled.any(axis=1), : np.flatnonzero(is_filled.any())[-1]], separator
+    )
+    stripped = np.frompyfunc(str.strip, 1, 1)(fields.to_numpy())  # as one array, since there is a column for each cell
+    is_filled, fields = stripped != "", pd.DataFrame(stripped, fields.index + 1, dtype=object)
+    return fields.loc[is_filled.any(axis=1), : np.flatnonzero(is_filled.any(axis=0))[-1]], separator
 
 
 def _split_off_names(fields: pd.DataFrame, value_pattern: str) -> tuple[pd.DataFrame, list[str], list[str]]:
@@ -84,11 +84,12 @@ def _split_off_names(fields: pd.DataFrame, value_pattern: str) -> tuple[pd.DataF
 
 
 def _to_numbers(body: pd.DataFrame, *, semicolons: bool) -> NDArray:
-    text = pd.Series(body.to_numpy().ravel())
+    codes, distinct = pd.factorize(body.to_numpy().ravel())  # counts take few values, and parsing is slow
+    text = pd.Series(distinct)
     # Semicolons go with decimal commas, unless some point cannot be a thousands mark, as that of 1.234 can.
     if semicolons and not text.str.contains(r"\.(?!\d{3}\b)").any():
         text = text.str.translate(str.maketrans(",.", ".,"))  # swapped, so that points are refused
-    numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float).reshape(body.shape)
+    numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float)[codes].reshape(body.shape)
     if not np.isfinite(numbers).all():
         row, column = np.argwhere(~np.isfinite(numbers))[0]
         found = reprlib.repr(body.iat[row, column]) if body.iat[row, column] else "nothing"
