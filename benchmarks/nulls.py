@@ -4,40 +4,21 @@ Uses the pancreas if FLOWARTIST_PANCREAS names its counts, and a simulated tree 
 """
 
 import os
+import sys
 import warnings
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import scanpy as sc
-import scipy.sparse as sp
 import scvelo as scv
-from numpy.typing import NDArray
 
 import flowartist_sc as fa
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from truth import scvelo_steady_state, smoothed_noise
+
 N_REPEATS = 200
-
-
-def with_velocities(adata: ad.AnnData) -> ad.AnnData:
-    """Run scVelo's steady-state recipe."""
-    adata.X = adata.layers["spliced"].copy()
-    scv.pp.filter_genes(adata, min_shared_counts=20)
-    scv.pp.normalize_per_cell(adata)
-    adata.X = np.log1p(adata.X)
-    sc.pp.pca(adata, n_comps=30)
-    sc.pp.neighbors(adata, n_neighbors=30, transformer="sklearn")
-    scv.pp.moments(adata, n_neighbors=None, n_pcs=None)
-    scv.tl.velocity(adata, mode="deterministic")
-    return adata
-
-
-def noise(adata: ad.AnnData, rounds: int, rng: np.random.Generator) -> NDArray:
-    """Draw noise of the velocities' size, averaged `rounds` times over each cell's neighbours."""
-    graph = (adata.obsp["connectivities"] > 0) + sp.identity(adata.n_obs)
-    values = rng.normal(size=adata.shape) * adata.layers["velocity"].std(axis=0)
-    for _ in range(rounds):
-        values = graph @ values / np.asarray(graph.sum(axis=1))
-    return values
 
 
 def static_gradient(background: float, rng: np.random.Generator) -> ad.AnnData:
@@ -63,23 +44,23 @@ def main() -> None:
     warnings.simplefilter("ignore")
     sc.settings.verbosity = scv.settings.verbosity = 0
     path, rng = os.environ.get("FLOWARTIST_PANCREAS"), np.random.default_rng(0)
-    real = with_velocities(ad.read_h5ad(path) if path else fa.datasets.velosim("tree"))
+    real = scvelo_steady_state(ad.read_h5ad(path) if path else fa.datasets.velosim("tree"))
     print("| Velocities | Mean confidence | Line drawn, in widths of the plot | p-value |\n|---|--:|--:|--:|")
     for name, values in {
         "As estimated": real.layers["velocity"],
-        "White noise": noise(real, 0, rng),
-        "Noise averaged over neighbours": noise(real, 1, rng),
-        "Noise averaged five times": noise(real, 5, rng),
+        "White noise": smoothed_noise(real, rng, 0),
+        "Noise averaged over neighbours": smoothed_noise(real, rng, 1),
+        "Noise averaged five times": smoothed_noise(real, rng, 5),
         "Shuffled between cells": rng.permutation(real.layers["velocity"]),
     }.items():
         report(name, ad.AnnData(var=real.var, layers={**real.layers, "velocity": values}))
     report("A static gradient", static_gradient(0, rng))
     report("A static gradient, with background in the unspliced counts", static_gradient(0.5, rng))
 
-    small = with_velocities(fa.datasets.velosim("tree", n_obs=500, n_vars=150))
+    small = scvelo_steady_state(fa.datasets.velosim("tree", n_obs=500, n_vars=150))
     p_values = []
     for seed in range(N_REPEATS):
-        small.layers["noise"] = noise(small, 1, rng)
+        small.layers["noise"] = smoothed_noise(small, rng)
         p_values.append(fa.tl.flow_test(small, vkey="noise", n_nulls=199, random_state=seed)["pvalue"].item())
     print(f"\n| Level | Share of {N_REPEATS} p-values at or under it |\n|--:|--:|")
     for level in (0.01, 0.05, 0.1, 0.5):

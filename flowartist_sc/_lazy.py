@@ -2,9 +2,27 @@
 
 import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import lazy_loader
+
+FROZEN_BY_PYTHON = 1000  # some versions freeze a few hundred objects themselves
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Spare the search for garbage among the objects of an import: they all stay, and it adds a third to the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if gc.get_freeze_count() < FROZEN_BY_PYTHON:  # the pair makes them old at once, but would thaw a user's
+            gc.freeze()
+            gc.unfreeze()
+        if collecting:
+            gc.enable()
 
 
 def attach(package: str, file: str) -> tuple[Callable[[str], object], Callable[[], list[str]], list[str]]:
@@ -12,13 +30,8 @@ def attach(package: str, file: str) -> tuple[Callable[[str], object], Callable[[
     load, list_names, names = lazy_loader.attach_stub(package, file)
 
     def load_quietly(name: str) -> object:
-        collecting = gc.isenabled()
-        gc.disable()  # an import leaves little garbage, and looking for it takes a fifth of the time
-        try:
-            with warnings.catch_warnings():  # some libraries add warning filters when they are imported
-                return load(name)
-        finally:
-            if collecting:
-                gc.enable()
+        # Some libraries add warning filters when they are imported.
+        with warnings.catch_warnings(), _without_garbage_collection():
+            return load(name)
 
     return load_quietly, list_names, names

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import anndata as ad
 import matplotlib
-import numpy as np
 import pytest
+from truth import scvelo_steady_state
 
 import flowartist_sc as fa
 
@@ -18,23 +18,6 @@ def real_data():
     if not DATA.exists():
         pytest.skip("the real data are not beside the project")
     return DATA
-
-
-def scvelo_steady_state(adata):
-    """Run scVelo's own recipe on counts, in place."""
-    import scanpy as sc
-    import scvelo as scv
-
-    scv.settings.verbosity = 0
-    adata.X = adata.layers["spliced"].copy()
-    scv.pp.filter_genes(adata, min_shared_counts=20)
-    scv.pp.normalize_per_cell(adata)
-    adata.X = np.log1p(adata.X)
-    sc.pp.pca(adata, n_comps=30)
-    sc.pp.neighbors(adata, n_neighbors=30, transformer="sklearn")
-    scv.pp.moments(adata, n_neighbors=None, n_pcs=None)
-    scv.tl.velocity(adata, mode="deterministic")
-    return adata
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import scvelo as scv
-from conftest import scvelo_steady_state
-from truth import QUICK, assert_draws_the_tree, mean_cosine
+from truth import QUICK, assert_draws_the_tree, mean_cosine, scvelo_steady_state
 
 import flowartist_sc as fa
 from flowartist_sc._anndata.read import Request, read_source

@@ -67,6 +67,23 @@ def cloud(positions, velocities):
     return ad.AnnData(np.asarray(positions), layers={"velocity": np.asarray(velocities)})
 
 
+def scvelo_steady_state(adata):
+    """Run scVelo's own recipe on counts, in place."""
+    import scanpy as sc
+    import scvelo as scv
+
+    scv.settings.verbosity = 0
+    adata.X = adata.layers["spliced"].copy()
+    scv.pp.filter_genes(adata, min_shared_counts=20)
+    scv.pp.normalize_per_cell(adata)
+    adata.X = np.log1p(adata.X)
+    sc.pp.pca(adata, n_comps=30)
+    sc.pp.neighbors(adata, n_neighbors=30, transformer="sklearn")
+    scv.pp.moments(adata, n_neighbors=None, n_pcs=None)
+    scv.tl.velocity(adata, mode="deterministic")
+    return adata
+
+
 def smoothed_noise(adata, rng, rounds=1):
     """Noise of the velocities' size, averaged `rounds` times over each cell's neighbours."""
     graph = (adata.obsp["connectivities"] > 0) + sp.identity(adata.n_obs)
