@@ -76,11 +76,11 @@ def test_rotation_units_and_order_make_no_difference(seed):
     assert_parts_the_strands(fa.tl.flowartist(changed, copy=True))
 
 
-def test_reversing_the_velocities_reverses_the_arrows(unfitted_tree, tree):
+def test_reversing_the_velocities_reverses_the_arrows(unfitted_tree):
     reverse = unfitted_tree.copy()
     reverse.layers["velocity"] = -reverse.layers["velocity"]
     fa.tl.flowartist(reverse)
-    assert forward(reverse) == pytest.approx(-forward(tree), abs=0.05)
+    assert forward(reverse) < -0.85
 
 
 def test_the_same_seed_gives_the_same_arrays(unfitted_tree):

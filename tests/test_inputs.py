@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from truth import QUICK, assert_draws_the_tree, assert_same_walk, cloud, forward, neighbors, purity, snapshot, trust
+from truth import QUICK, assert_draws_the_tree, cloud, forward, neighbors, purity, snapshot, trust
 
 import flowartist_sc as fa
 
@@ -21,8 +21,7 @@ def clean(unfitted_tree):
 
 def assert_same_result(adata, clean, **options):
     fa.tl.flowartist(adata, **QUICK, **options)
-    assert_same_walk(adata, clean)
-    assert np.abs(adata.obsm["X_flowartist"] - clean.obsm["X_flowartist"]).mean() < 0.3
+    assert np.array_equal(adata.obsm["X_flowartist"], clean.obsm["X_flowartist"])
 
 
 @pytest.mark.parametrize(
@@ -99,6 +98,16 @@ def test_moments_alone_give_scvelos_own_velocities(unfitted_tree, tree):
     assert adata.obs["flowartist_speed"].to_numpy() == pytest.approx(tree.obs["flowartist_speed"].to_numpy(), rel=1e-3)
 
 
+def test_a_count_that_rounding_made_negative_is_still_a_count(unfitted_tree, clean):
+    adata = unfitted_tree.copy()
+    adata.layers["Ms"][np.unravel_index(adata.layers["Ms"].argmin(), adata.shape)] = -1e-6
+    fa.tl.flowartist(adata, **QUICK)
+    assert adata.uns["flowartist"]["params"]["counts"]
+    assert adata.obs["flowartist_confidence"].mean() == pytest.approx(
+        clean.obs["flowartist_confidence"].mean(), abs=0.05
+    )
+
+
 def test_velovis_rescaled_moments_are_not_counts(unfitted_tree):
     adata = unfitted_tree.copy()
     low, span = adata.layers["Ms"].min(axis=0), np.ptp(adata.layers["Ms"], axis=0)
@@ -123,7 +132,7 @@ def test_duplicates_still_cells_and_constant_genes(unfitted_tree):
     adata.layers["velocity"][:900:20], adata.layers["velocity"][5:900:20] = 0, np.nan
     adata.layers["Ms"][:, 0], adata.layers["Ms"][:, 1] = 0, 7
     fa.tl.flowartist(adata)
-    assert adata.uns["flowartist"]["params"]["n_duplicate_cells"] in (78, 79, 80)  # rounding can split the block
+    assert adata.uns["flowartist"]["params"]["n_duplicate_cells"] == 80
     assert_draws_the_tree(adata[:900])
     assert np.abs(adata.obsm["X_flowartist"][900:] - adata.obsm["X_flowartist"][401]).max() < 0.3
     assert adata.obs["flowartist_confidence"].iloc[np.r_[:900:20, 5:900:20]].max() == 0
@@ -216,7 +225,7 @@ def keep_layers(*kept):
         ),
         (set_entry("Ms", (3, 5), -np.inf), {}, ValueError, r"\['Ms'\]` holds an infinite value"),
         (set_entry("Ms", (3, 5), np.nan), {}, ValueError, r"\['Ms'\]` holds NaN"),
-        (set_entry("Ms", (3, 5), -2), {"counts": True}, ValueError, "counts=False"),
+        (set_entry("Ms", (3, 5), -2), {}, ValueError, "a negative count.*counts=False"),
         (set_entry("Ms", ..., 1), {}, ValueError, "same position"),
         (keep_layers("spliced"), {}, KeyError, "no spliced and unspliced counts"),
         (log_counts, {}, ValueError, r"\['spliced'\]` looks log-transformed"),

@@ -8,12 +8,14 @@ from types import SimpleNamespace
 
 import anndata as ad
 import dask.array as da
+import matplotlib.pyplot as plt
 import numpy as np
 import psutil
 import pytest
 import scipy.sparse as sp
 import torch
 from distributed import Client, LocalCluster
+from matplotlib.colors import to_hex
 from truth import QUICK, assert_draws_the_tree, assert_same_walk, snapshot
 
 import flowartist_sc as fa
@@ -50,7 +52,8 @@ def from_counts(tree_counts):
 
 
 def assert_same_result(adata, tree):
-    assert_same_walk(adata, tree)
+    assert np.array_equal(adata.obsm["X_flowartist"], tree.obsm["X_flowartist"])
+    assert np.asarray(adata.obs["flowartist_confidence"]) == pytest.approx(tree.obs["flowartist_confidence"], abs=1e-3)
     assert_draws_the_tree(adata)
 
 
@@ -72,6 +75,44 @@ def test_lazy_counts_give_the_result_of_memory(tree_counts, from_counts, convert
     lazy = lazy_zarr(tree_counts, convert, COUNTS, tmp_path)
     fa.tl.flowartist(lazy)
     assert_same_result(lazy, from_counts)
+
+
+def test_a_saved_result_serves_when_opened_lazily(tree, tmp_path):
+    saved = tree.copy()
+    saved.uns["branch_colors"] = np.array(["#aa0000"] * len(set(tree.obs["branch"])), dtype=object)
+    saved.uns["velocity_params"]["embeddings"] = ["umap", "flowartist"]
+    fa.tl.two_step_diffmap(saved, ["Ms", "Mu"])
+    fa.tl.coupled_trees(saved, n_iter=0)
+    lazy, query = lazy_zarr(saved, None, [], tmp_path), tree[::9].copy()
+
+    for project, key in ((fa.tl.project, "X_flowartist"), (fa.tl.two_step_project, "X_two_step")):
+        assert project(query, lazy, copy=True).obsm[key] == pytest.approx(saved.obsm[key][::9], abs=0.01)
+    ax = fa.pl.flowartist_stream(lazy, color="branch", legend_loc="right margin", show=False)
+    assert {to_hex(dot.get_markerfacecolor()) for dot in ax.get_legend().legend_handles} == {"#aa0000"}
+    assert fa.pl.coupled_heatmap(lazy, return_fig=True).axes
+    plt.close("all")
+    fa.tl.flow_field(lazy, "pca")
+    assert lazy.uns["velocity_params"]["embeddings"] == ["umap", "flowartist", "pca"]
+
+
+def test_a_lazy_fit_is_saved_as_the_docs_say(unfitted_tree, tree, tmp_path):
+    lazy = lazy_zarr(unfitted_tree, None, [], tmp_path)
+    fa.tl.flowartist(lazy)
+    lazy.obs, lazy.var = lazy.obs.to_memory(), lazy.var.to_memory()
+    with ad.settings.override(allow_write_nullable_strings=True):
+        lazy.write_zarr(tmp_path / "mapped.zarr")
+    assert_same_result(ad.read_zarr(tmp_path / "mapped.zarr"), tree)
+
+
+@pytest.mark.parametrize("read", [ad.experimental.read_lazy, lambda path: ad.read_h5ad(path, backed="r")])
+def test_a_file_without_x(unfitted_tree, read, tmp_path):
+    adata = ad.AnnData(layers={key: unfitted_tree.layers[key] for key in ("Ms", "Mu")})
+    with ad.settings.override(allow_write_nullable_strings=True):
+        adata.write_h5ad(tmp_path / "cells.h5ad")
+    opened = read(tmp_path / "cells.h5ad")
+    for each in (adata, opened):
+        fa.tl.flowartist(each, **QUICK)
+    assert np.array_equal(opened.obsm["X_flowartist"], adata.obsm["X_flowartist"])
 
 
 @pytest.mark.parametrize("passes", [{"Ms": 3, "velocity": 3, "spliced": 2}, {"spliced": 3, "unspliced": 2}])
@@ -144,7 +185,7 @@ def test_impossible_memory_is_refused_before_anything_is_read(monkeypatch):
         raise AssertionError
 
     layer = da.zeros((2_000_000, 10), chunks=(500_000, 10)).map_blocks(never, meta=np.empty((0, 0)))
-    with pytest.raises(MemoryError, match=r"would need about [\d,]+ GB"):
+    with pytest.raises(MemoryError, match=r"would need about [\d,]+ GB.* Lower `n_neighbors=100000`"):
         fa.tl.flowartist(ad.AnnData(layer, layers={"velocity": layer}), n_neighbors=100_000)
 
     counts = da.zeros((2_000_000, 2000), chunks=(500_000, -1)).map_blocks(never, meta=np.empty((0, 0)))
@@ -155,4 +196,6 @@ def test_impossible_memory_is_refused_before_anything_is_read(monkeypatch):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_draws_the_same_tree(unfitted_tree, tree):
-    assert_same_result(fa.tl.flowartist(unfitted_tree, device="cuda", copy=True), tree)
+    adata = fa.tl.flowartist(unfitted_tree, device="cuda", copy=True)
+    assert_same_walk(adata, tree)
+    assert_draws_the_tree(adata)

@@ -40,13 +40,13 @@ class Estimate:
     genes: NDArray
 
 
-def find_spliced(adata: AnnData) -> list[Place]:
+def _find_spliced(adata: AnnData) -> list[Place]:
     """Find the matrices that add up to the spliced counts: velocyto's, kb-python's or alevin-fry's."""
     if spliced := layers.find(adata, "spliced"):
         return [spliced]
     if mature := layers.find(adata, "mature"):
         return [mature, *filter(None, [layers.find(adata, "ambiguous")])]
-    return [Place("X")] if adata.X is not None else []
+    return [*filter(None, [layers.find(adata, "X")])]
 
 
 def _find_pair(adata: AnnData) -> tuple[list[Place], Place, bool]:
@@ -54,7 +54,7 @@ def _find_pair(adata: AnnData) -> tuple[list[Place], Place, bool]:
     for spliced_key, unspliced_key in (("Ms", "Mu"), ("M_s", "M_u")):
         if spliced_key in adata.layers and unspliced_key in adata.layers:
             return [Place("layers", spliced_key)], Place("layers", unspliced_key), True
-    spliced, unspliced = find_spliced(adata), layers.find(adata, "unspliced", "nascent")
+    spliced, unspliced = _find_spliced(adata), layers.find(adata, "unspliced", "nascent")
     if not spliced or unspliced is None:
         msg = (
             f"No velocities, and no spliced and unspliced counts to estimate them from ({layers.inventory(adata)}). "

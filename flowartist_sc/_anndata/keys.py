@@ -9,6 +9,8 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from .._core.matrices import is_dask
+
 NAME = "flowartist"
 VELOCITY = "velocity"
 
@@ -87,6 +89,17 @@ def read_column(frame: Any, key: str, slot: str) -> pd.Series:
         msg = f"No column {key!r} in `{slot}` (found {list(frame.columns)})."
         raise KeyError(msg)
     return frame[key] if isinstance(frame, pd.DataFrame) else frame[[key]].to_memory()[key]
+
+
+def _in_memory(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _in_memory(item) for key, item in value.items()}
+    return value.compute(scheduler="synchronous") if is_dask(value) else value
+
+
+def read_uns(adata: AnnData, key: str, default: Any = None) -> Any:
+    """Read an entry of `uns`, also where its arrays are still on disk, as after `read_lazy`."""
+    return _in_memory(adata.uns.get(key, default))
 
 
 def by_cell(adata: AnnData, values: Any) -> Any:

@@ -41,12 +41,19 @@ class Place:
         return matrix
 
 
+def _has_x(adata: AnnData) -> bool:
+    try:
+        return adata.X is not None
+    except KeyError:  # what a backed or lazy h5ad file without one raises
+        return False
+
+
 def find(adata: AnnData, *keys: str, slot: str = "layers") -> Place | None:
     """Return the first of `keys` that the slot has; "X" stands for `X`."""
     for key in keys:
         if key in getattr(adata, slot):
             return Place(slot, key)
-        if key == "X" and adata.X is not None:
+        if key == "X" and _has_x(adata):
             return Place("X")
     return None
 

@@ -57,7 +57,9 @@ class Source:
 
 
 @contextmanager
-def naming_bad_values(adata: AnnData, places: dict[str, Place], genes: pd.Index | None) -> Iterator[None]:
+def naming_bad_values(
+    adata: AnnData, places: dict[str, Place], genes: pd.Index | None, *, counts_guessed: bool = False
+) -> Iterator[None]:
     """Turn the core's row and column numbers into the user's names."""
     try:
         yield
@@ -66,7 +68,9 @@ def naming_bad_values(adata: AnnData, places: dict[str, Place], genes: pd.Index 
         place = places.get(role, f"The {role} matrix")
         by_name = genes is not None and role != "representation"
         feature = f"gene {genes[column]!r}" if genes is not None and by_name else f"column {column}"
-        remedy = "Pass `counts=False` if these are not counts" if "negative" in what else "Mend or remove such entries"
+        remedy = "Mend or remove such entries"
+        if counts_guessed and "negative" in what and role == "positions":
+            remedy += ", or pass `counts=False` if these are not counts"
         msg = f"{place} holds {what}, at cell {adata.obs_names[row]!r} and {feature}. {remedy}."
         raise ValueError(msg) from None
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .. import __version__
 from .._core.arrays import rms
 from .._core.cellflow import CellFlow, Evidence
-from .keys import VELOCITY, Keys, field_keys, layout_key, names, read_column, read_layout
+from .keys import VELOCITY, Keys, field_keys, layout_key, names, read_column, read_layout, read_uns
 
 FORMAT_VERSION = 1
 MARK = "flowartist_version"  # tells our records from anything else in `uns`
@@ -36,7 +36,7 @@ def read_record(adata: AnnData, key: str) -> Any:
             f"flowartist_sc ({__version__}) reads. Upgrade flowartist_sc."
         )
         raise ValueError(msg)
-    return found[key]
+    return read_uns(adata, key)
 
 
 def record_keys(key: str, record: Mapping[str, Any]) -> Keys:
@@ -99,7 +99,7 @@ def _forget(adata: AnnData, keys: Keys) -> None:
 def _write_arrows(adata: AnnData, keys: Keys, arrows: NDArray) -> None:
     adata.obsm[keys.arrows] = arrows.copy()
     # scVelo's plots recompute and overwrite the arrows of a basis that is not listed here.
-    params = dict(adata.uns.get(f"{keys.vkey}_params", {}))
+    params = read_uns(adata, f"{keys.vkey}_params", {})
     listed = [str(basis) for basis in np.ravel(params.get("embeddings", []))]
     adata.uns[f"{keys.vkey}_params"] = {**params, "embeddings": list(dict.fromkeys([*listed, keys.basis]))}
 

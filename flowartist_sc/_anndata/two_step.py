@@ -16,6 +16,7 @@ from .._logging import warn
 from .._multiway.features import components
 from .._multiway.two_step import Step, TwoStepMap
 from .features import find_matrix, reading
+from .keys import read_uns
 from .layers import Place
 from .model import MIN_SHARED_GENES, match_genes
 
@@ -45,7 +46,7 @@ def read_two_step(adata: AnnData, key: str) -> tuple[TwoStepMap, list[Mapping[st
     if key not in found:
         msg = f"The reference has no two-step map in `uns[{key!r}]` (found {found}). Run `tl.two_step_diffmap` on it."
         raise KeyError(msg)
-    record = adata.uns[key]
+    record = read_uns(adata, key)
     if int(record["format_version"]) > FORMAT_VERSION:
         msg = f"`uns[{key!r}]` was written in a newer format than this flowartist_sc reads. Upgrade flowartist_sc."
         raise ValueError(msg)

@@ -4,6 +4,7 @@ An average needs other cells' rows, so this is the one gene-sized result that is
 which rounds by 0.05%: far less than the noise of the counts.
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -72,6 +73,7 @@ def _in_memory(counts: Matrix, unit: float, edges: tuple[NDArray, NDArray, NDArr
 
 def moments(counts: Matrix, bound: float, weights: sp.csr_matrix, run: Runtime) -> Matrix:
     """Return `weights @ counts`, for counts up to `bound`. If they are in dask, so is the result."""
-    unit, edges = bound / LARGEST_HALF, (weights.indices, weights.indptr, weights.data.astype(np.float16))
+    unit = 2.0 ** math.ceil(math.log2(bound / LARGEST_HALF))  # a power of two adds no rounding of its own
+    edges = (weights.indices, weights.indptr, weights.data.astype(np.float16))
     halves = _in_dask(counts, unit, edges) if needs_dask(counts) else _in_memory(counts, unit, edges, run)
     return Derived(partial(_from_halves, unit), {"halves": halves}, counts.shape[1])

@@ -19,6 +19,8 @@ GEOMETRY_DIMENSIONS = 30
 FLOW_DIMENSIONS = 64
 GEOMETRY_GENES = 2000
 LARGEST_LOG = 15  # no logged or rescaled count reaches this
+ROUNDING = 1e-3  # a count may lie this far below zero
+STRAY_SHARE = 0.001
 MIN_GENES = 10  # fewer features are taken for coordinates
 
 
@@ -29,10 +31,12 @@ class BadValueError(ValueError):
 def kind_of(sample: NDArray, *, from_splicing: bool) -> Kind:
     """Tell counts, which need a logarithm, from expression that is already logged or rescaled, and from coordinates.
 
-    Without splicing layers to vouch for them, counts are known by their long tail.
+    Without splicing layers to vouch for them, counts are known by their long tail. With them, a few negative values are
+    taken for faults in counts, to be reported, since reading counts as coordinates would quietly give a wrong flow.
     """
     values = sample[np.isfinite(sample)] if not np.isfinite(sample.sum()) else sample
-    if not values.size or values.min() < 0 or (sample.shape[1] < MIN_GENES and not from_splicing):
+    signed = np.count_nonzero(values < -ROUNDING) > STRAY_SHARE * values.size * from_splicing
+    if not values.size or signed or (sample.shape[1] < MIN_GENES and not from_splicing):
         return "coordinates"
     largest = values.max()
     if largest <= LARGEST_LOG:
@@ -72,8 +76,13 @@ class Reduction:
         depth = values.sum(axis=1, keepdims=True)
         return divide(np.full_like(depth, self.mean_counts.sum()), depth)
 
-    def _linear(self, block: NDArray) -> NDArray:
+    def _genes(self, block: NDArray) -> NDArray:
+        """Take our columns. Only coordinates, which may lie far from zero, need double precision."""
         values = block.take(self.columns, axis=1)
+        return values.astype(np.float32, copy=False) if self.log else values
+
+    def _linear(self, block: NDArray) -> NDArray:
+        values = self._genes(block)
         return values * self._depth_factor(values) if self.equalize_depth else values
 
     def gene_positions(self, block: NDArray) -> NDArray:
@@ -89,7 +98,7 @@ class Reduction:
         rates = velocities.take(self.columns, axis=1).astype(np.float32, copy=False)
         rates[np.isnan(rates)] = 0
         if self.log:
-            values = positions.take(self.columns, axis=1)
+            values = self._genes(positions)
             rates /= values + (divide(np.ones(1), self._depth_factor(values)) if self.equalize_depth else 1)
         return rates
 
@@ -158,19 +167,24 @@ def fit_flow(
 def check_values(role: str, block: Matrix, columns: NDArray, rows: NDArray, *, counts: bool) -> None:
     """Refuse infinities anywhere, and NaN positions or negative counts in the `columns` that are used."""
     lowest, highest = block.min(), block.max()
-    if np.isfinite([lowest, highest]).all() and not (counts and lowest < 0):
+    if np.isfinite([lowest, highest]).all() and not (counts and lowest < -ROUNDING):
         return
     block = dense(block)
     used = np.isin(np.arange(block.shape[1]), columns)
     faults = {
         "an infinite value": np.isinf(block),
         "NaN": np.isnan(block) & used & (role != "velocities"),
-        "a negative count": (block < 0) & used & counts,
+        "a negative count": (block < -ROUNDING) & used & counts,
     }
     for what, where in faults.items():
         if where.any():
             row, column = np.argwhere(where)[0]
             raise BadValueError(role, what, int(rows[row]), int(column))
+
+
+def _product(block: NDArray, loadings: NDArray) -> NDArray:
+    """Multiply in double precision. In single, a row's rounding would depend on its block, and so on the storage."""
+    return np.matmul(block, loadings, dtype=np.float64).astype(np.float32)
 
 
 def _project_block(reductions: Mapping[str, Reduction], blocks: dict[str, NDArray]) -> dict[str, NDArray]:
@@ -179,14 +193,14 @@ def _project_block(reductions: Mapping[str, Reduction], blocks: dict[str, NDArra
         role = "positions" if name == "flow" else name
         check_values(role, blocks[role], reduction.columns, blocks["rows"], counts=reduction.log)
         values = reduction.gene_positions(blocks[role])
-        projected[name] = values @ reduction.loadings
+        projected[name] = _product(values, reduction.loadings)
         if name != "flow":
-            scale = reduction.spread + 0.1 * reduction.spread.mean()
+            scale = reduction.spread + 0.1 * (reduction.spread.mean() or 1)
             projected[f"{name}_oddness"] = norm(np.divide(values, scale, out=values)) / np.float32(len(scale) ** 0.5)
     if flow := reductions.get("flow"):
         check_values("velocities", blocks["velocities"], flow.columns, blocks["rows"], counts=False)
         rates = flow.gene_velocities(blocks["positions"], blocks["velocities"])
-        projected["heading"] = unit(rates * flow.weights) @ flow.loadings
+        projected["heading"] = _product(unit(rates * flow.weights), flow.loadings)
         projected["speed"] = norm(rates)
     return projected
 

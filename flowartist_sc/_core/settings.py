@@ -60,6 +60,11 @@ class Settings:
         """More cells have smaller neighbourhoods, and under full repulsion swell until branches run together."""
         return min(0.7, max(0.3, (5000 / n_cells) ** 0.75)) if self.repulsion is None else self.repulsion
 
+    def raised_sizes(self) -> list[str]:
+        """Name the options that cost memory and exceed their defaults."""
+        sizes = ("n_neighbors", "n_eigenvectors", "n_frequencies", "n_flow_neighbors", "n_steps", "batch_size")
+        return [name for name in sizes if (getattr(self, name) or 0) > (getattr(Settings, name) or 0)]
+
     def peak_bytes(self, n_cells: int) -> float:
         """Estimate the memory of a fit, beyond its input."""
         k, batch = min(self.n_neighbors, n_cells), min(self.batch_size, n_cells)

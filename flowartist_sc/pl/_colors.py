@@ -14,7 +14,7 @@ from matplotlib.colors import Colormap, Normalize, is_color_like, to_hex, to_rgb
 from natsort import natsorted
 from numpy.typing import NDArray
 
-from .._anndata.keys import by_cell
+from .._anndata.keys import by_cell, read_uns
 from ._annotations import cell_values
 from ._options import Options
 
@@ -103,7 +103,7 @@ def _from_values(adata: AnnData, name: str, values: pd.Series, options: Options)
 
     categorical = as_categorical(values)
     categories = list(categorical.categories)
-    palette, stored = options.get("palette"), adata.uns.get(f"{name}_colors", ())
+    palette, stored = options.get("palette"), read_uns(adata, f"{name}_colors", ())
     if palette is None:
         palette = stored if len(stored) >= len(categories) > 0 else _default_palette(len(categories))
     return Coloring(name, categorical.codes, _colors_for(categories, palette), [str(label) for label in categories])

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from .._anndata.coupled import NAME, read_order, reading_layers
 from .._anndata.features import name_list
+from .._anndata.keys import read_uns
 from .._core.runtime import SERIAL
 from .._multiway.trees import folder_means
 from ._colors import MISSING_COLOR, Coloring, read_colorings
@@ -148,7 +149,7 @@ def coupled_heatmap(
         msg = f"`color` must be one column of `obs` or one gene, not {color!r}."
         raise TypeError(msg)
     (cells, cell_clusters), (columns, modules) = read_order(adata, key, "obs"), read_order(adata, key, "var")
-    params = adata.uns[key]["params"]
+    params = read_uns(adata, key)["params"]
     layers = name_list("layers", params["layers"] if layers is None else layers)
     names = [] if genes is None else name_list("genes", genes)
     named_rows = _gene_rows(adata.var_names[columns], names)

@@ -66,15 +66,13 @@ def job_for(
     title: str, adata: AnnData, request: Request, settings: Settings, random_state: RandomState, device: object
 ) -> Iterator[Job]:
     """Read and prepare the data."""
-    require_memory(
-        settings.peak_bytes(adata.n_obs),
-        f"{adata.n_obs:,} cells with these options",
-        "Lower `n_neighbors`, `batch_size` or whichever option you raised.",
-    )
+    raised = ", ".join(f"`{name}={getattr(settings, name)}`" for name in settings.raised_sizes())
+    remedy = f"Lower {raised}." if raised else "Use fewer cells, and place the rest with `tl.project`."
+    require_memory(settings.peak_bytes(adata.n_obs), f"{adata.n_obs:,} cells", remedy)
     rng = np.random.default_rng(random_state)
     with working_on(title, device) as run:
         source = read_source(adata, request, rng, run)
-        with naming_bad_values(adata, source.places, source.genes):
+        with naming_bad_values(adata, source.places, source.genes, counts_guessed=not source.estimated):
             prepared = prepare(source.dataset, settings, rng, run)
         params = _resolved(request, settings, source, prepared)
         if isinstance(random_state, Integral):
