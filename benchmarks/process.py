@@ -1,4 +1,4 @@
-"""Time what depends on the process: importing, a first call beside scVelo's, and a fit while another holds a core.
+"""Time what depends on the process: a first call beside scVelo's, and a fit while another holds a core.
 
     python benchmarks/process.py CELLS.h5ad
 
@@ -8,7 +8,9 @@ The file needs scVelo's velocities and scanpy's neighbours, as data_scripts/prep
 import argparse
 import subprocess
 import sys
+from statistics import median
 
+N_ROUNDS = 5
 READ = "import sys, anndata; adata = anndata.read_h5ad(sys.argv[1])"
 OURS = "import flowartist_sc as fa; fa.tl.flowartist(adata)"
 PEER = (
@@ -25,17 +27,22 @@ def seconds(setup: str, timed: str, path: str) -> float:
 
 
 def main() -> None:
-    """Print the three measurements."""
+    """Print the measurements, each the median of several processes."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("path")
     path = parser.parse_args().path
-    print(f"import after anndata: {seconds('import anndata', 'import flowartist_sc', path):.2f} s")
-    ours, peer = (seconds("", f"{READ}\n{call}", path) for call in (OURS, PEER))
+
+    def medians(*scripts: tuple[str, str]) -> list[float]:
+        rounds = [[seconds(*script, path) for script in scripts] for _ in range(N_ROUNDS)]
+        return [median(times) for times in zip(*rounds, strict=True)]
+
+    ours, peer, floor = medians(*(("", f"{READ}\n{call}") for call in (OURS, PEER, "import torch")))
     print(f"first call, imports included: ours {ours:.1f} s, scVelo {peer:.1f} s, {peer / ours:.1f}x")
-    idle = seconds(f"{READ}\n{OURS}", OURS, path)
+    print(f"reading the file and importing torch alone: {floor:.1f} s")
+    [idle] = medians((f"{READ}\n{OURS}", OURS))
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
         try:
-            busy = seconds(f"{READ}\n{OURS}", OURS, path)
+            [busy] = medians((f"{READ}\n{OURS}", OURS))
         finally:
             rival.kill()
     print(f"with a core held: {busy:.1f} s against {idle:.1f} s, {busy / idle:.1f}x")
