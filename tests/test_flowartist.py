@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scanpy as sc
 import scipy.sparse as sp
+import torch
 from scipy.linalg import orthogonal_procrustes
 from scipy.spatial.distance import cdist
 from scipy.stats import ortho_group, spearmanr
@@ -159,6 +160,7 @@ def test_long_loops_show_progress(monkeypatch, capsys):
         ({"n_step": 5}, TypeError, "n_steps"),
         ({"key_added": "a/b"}, ValueError, "cannot store"),
         ({"device": "cuda:99"}, ValueError, "'cuda:99' is not available"),
+        ({"device": torch.device("cuda", 99)}, ValueError, "'cuda:99' is not available"),
         ({"device": "abacus"}, ValueError, "'abacus' is not available"),
         ({"n_steps": 10**12}, MemoryError, r"about [\d,]+ GB"),
         ({"learning_rate": 1e30, "n_steps": 20}, FloatingPointError, "at step"),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+import torch
 from anndata import AnnData
 from numpy.typing import NDArray
 
@@ -30,7 +31,7 @@ def flow_diffmap(
     preset: Literal["default", "paper"] = "default",
     key_added: str | None = None,
     random_state: RandomState = 0,
-    device: str | None = None,
+    device: str | torch.device | None = None,
     copy: bool = False,
     **options: Any,
 ) -> AnnData | None:

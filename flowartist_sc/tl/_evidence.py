@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from anndata import AnnData
 
 from .._anndata.keys import NAME, read_groups
@@ -36,7 +37,7 @@ def flow_test(
     n_neighbors: int = 30,
     key: str = NAME,
     random_state: RandomState = 0,
-    device: str | None = None,
+    device: str | torch.device | None = None,
     **inputs: Any,
 ) -> pd.DataFrame:
     """Test whether the velocities run along the data more than chance would have them.
@@ -89,7 +90,7 @@ def flow_transitions(
     n_neighbors: int = 30,
     key: str = NAME,
     random_state: RandomState = 0,
-    device: str | None = None,
+    device: str | torch.device | None = None,
     **inputs: Any,
 ) -> pd.DataFrame:
     """Measure the net flow between groups of cells, in gene space, before any embedding.

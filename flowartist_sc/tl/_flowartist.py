@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+import torch  # ahead of our own modules: its import inspects all that are loaded, and can crawl when deeply nested
 from anndata import AnnData
 from numpy.typing import NDArray
 
@@ -47,7 +48,7 @@ def flowartist(
     preset: Literal["default", "paper"] = "default",
     key_added: str | None = None,
     random_state: RandomState = 0,
-    device: str | None = None,
+    device: str | torch.device | None = None,
     copy: bool = False,
     **options: Any,
 ) -> AnnData | None:
@@ -135,7 +136,7 @@ def flow_field(
     n_neighbors: int = 30,
     n_components: int | None = None,
     random_state: RandomState = 0,
-    device: str | None = None,
+    device: str | torch.device | None = None,
     copy: bool = False,
     **options: Any,
 ) -> AnnData | None:

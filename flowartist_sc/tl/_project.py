@@ -4,6 +4,7 @@ from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
+import torch
 from anndata import AnnData
 
 from .._anndata.keys import NAME
@@ -19,7 +20,7 @@ OUTLIER_NOVELTY = 1.15
 
 
 def project(
-    query: AnnData, reference: AnnData, *, key: str = NAME, device: str | None = None, copy: bool = False
+    query: AnnData, reference: AnnData, *, key: str = NAME, device: str | torch.device | None = None, copy: bool = False
 ) -> AnnData | None:
     """Place new cells on the map of a reference, without training.
 
