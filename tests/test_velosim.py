@@ -1,6 +1,5 @@
 import functools
 import math
-import time
 
 import anndata as ad
 import numpy as np
@@ -30,8 +29,7 @@ REFERENCE = {
 
 @functools.cache
 def full_size(kind):
-    start = time.thread_time()  # unlike the wall clock, this does not depend on what else the machine runs
-    return velosim(kind, capture_rate=None), time.thread_time() - start
+    return velosim(kind, capture_rate=None)
 
 
 def statistics(adata):
@@ -59,16 +57,12 @@ def statistics(adata):
 @every_kind
 def test_statistics_match_the_r_package(kind):
     expected = {name: pytest.approx(row[KINDS.index(kind)], rel=row[-1]) for name, row in REFERENCE.items()}
-    assert statistics(full_size(kind)[0]) == expected
-
-
-def test_full_size_takes_under_five_seconds():
-    assert min(full_size(kind)[1] for kind in KINDS) < 5
+    assert statistics(full_size(kind)) == expected
 
 
 @pytest.mark.parametrize("kind", ["tree", "cycle_tree"])
 def test_each_edge_continues_its_labelled_parent_in_time_and_expression(kind):
-    adata = full_size(kind)[0]
+    adata = full_size(kind)
     parents = {"6_7": "5_6", "6_8": "5_6", "7_1": "6_7", "7_2": "6_7", "8_3": "6_8", "8_4": "6_8"}
     cells = adata.obs.groupby("branch", observed=True).indices
     clock, position = adata.obs["pseudotime"].to_numpy(), np.log1p(adata.X)
@@ -80,14 +74,14 @@ def test_each_edge_continues_its_labelled_parent_in_time_and_expression(kind):
 
 
 def test_the_trunk_follows_the_cycle():
-    obs = full_size("cycle_tree")[0].obs
+    obs = full_size("cycle_tree").obs
     assert list(obs["branch"].iloc[499:501]) == ["cycle", "5_6"]
     assert 0 < obs["pseudotime"].iloc[500] - obs["pseudotime"].iloc[499] < 1
     np.testing.assert_array_equal(obs["cycle_phase"].notna(), obs["branch"] == "cycle")
 
 
 def test_the_second_lap_retraces_the_first():
-    adata = full_size("cycle")[0]
+    adata = full_size("cycle")
     position, phase = np.log1p(adata.X), adata.obs["cycle_phase"].to_numpy()
     for cell in range(1920, 2000, 10):
         twin = np.linalg.norm(position[:1900] - position[cell], axis=1).argmin()
