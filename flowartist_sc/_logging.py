@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 WARNING, INFO, HINT = 1, 2, 3
 PATIENCE_SECONDS = 2
+SILENCE = ("ignore", None, Warning, None, 0)  # the filter that importing scVelo adds
 
 
 def _verbosity() -> int:
@@ -17,7 +18,9 @@ def _verbosity() -> int:
 
 
 def warn(message: str) -> None:
-    """Issue a warning that points at the user's own line."""
+    """Issue a warning that points at the user's own line. Where scVelo has silenced all warnings, log it."""
+    if "scvelo" in sys.modules and SILENCE in warnings.filters:
+        log(WARNING, f"WARNING: {message}")
     frame, level = sys._getframe(), 1
     while frame.f_back and (
         Path(frame.f_code.co_filename).is_relative_to(Path(__file__).parent)
@@ -28,9 +31,9 @@ def warn(message: str) -> None:
 
 
 def log(level: int, message: str) -> None:
-    """Write to scanpy's log if its verbosity is at least `level`, which is INFO or HINT."""
+    """Write to scanpy's log if its verbosity is at least `level`."""
     if _verbosity() >= level:
-        print(message, file=sys.modules["scanpy"].settings.logfile)
+        print(message, file=sys.modules["scanpy"].settings.logfile if "scanpy" in sys.modules else sys.stderr)
 
 
 def progress_bar(steps: Iterable, total: int, label: str) -> Iterable:

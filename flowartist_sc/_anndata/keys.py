@@ -38,11 +38,17 @@ class Keys:
         return f"{self.record.removeprefix('X_')}_{item}"
 
 
+def check_name(key_added: object) -> None:
+    """Refuse a key that files cannot store."""
+    if not isinstance(key_added, str) or key_added in ("", ".", "..") or "/" in key_added:
+        msg = f"`key_added` must be a name: files cannot store '/', '.' or '..' as one. Found {key_added!r}."
+        raise ValueError(msg)
+
+
 def map_keys(key_added: str | None, vkey: str) -> Keys:
     """Keys of a learned map; like scanpy, take `key_added` verbatim."""
-    if key_added is not None and (not isinstance(key_added, str) or not key_added or "/" in key_added):
-        msg = f"`key_added` must be a name without '/', which files cannot store, not {key_added!r}."
-        raise ValueError(msg)
+    if key_added is not None:
+        check_name(key_added)
     return Keys(key_added or NAME, key_added or f"X_{NAME}", vkey)
 
 
@@ -89,6 +95,11 @@ def read_column(frame: Any, key: str, slot: str) -> pd.Series:
         msg = f"No column {key!r} in `{slot}` (found {list(frame.columns)})."
         raise KeyError(msg)
     return frame[key] if isinstance(frame, pd.DataFrame) else frame[[key]].to_memory()[key]
+
+
+def write_column(frame: Any, key: str, values: NDArray) -> None:
+    """Write a column of `obs` or `var`, also where that is not a pandas frame."""
+    frame[key] = values if isinstance(frame, pd.DataFrame) else (frame.index_dim, values)
 
 
 def _in_memory(value: Any) -> Any:

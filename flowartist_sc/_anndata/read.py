@@ -11,15 +11,18 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from .._core.cellflow import Judge
 from .._core.dataset import Dataset
 from .._core.matrices import is_dask
 from .._core.projection import BadValueError
 from .._core.runtime import Runtime
 from .._logging import warn
 from . import layers
-from .estimate import estimate_velocities
+from .audit import find_audit
+from .estimate import estimate, estimated_dataset, find_pair, stored_pairs
 from .keys import VELOCITY, names
 from .layers import Place
+from .splicing import Neighborhood, select_genes
 
 MIN_CELLS = 10
 
@@ -34,6 +37,7 @@ class Request:
     neighbors_key: str | None = None
     gene_subset: str | Sequence[Any] | NDArray | None = None
     counts: bool | None = None
+    audit: bool | None = None
 
     @classmethod
     def from_params(cls, params: Any) -> "Request":
@@ -43,12 +47,21 @@ class Request:
 
 @dataclass(frozen=True)
 class Source:
-    """A `dataset`, the `places` that its matrices came from, and the names of their `genes`, unless in `obsm`."""
+    """A `dataset`, the `places` that its matrices came from, and the names of their `genes`, unless in `obsm`.
+
+    Velocities are `estimated` if we made them just now, and `audited` if the counts judge another tool's.
+    """
 
     dataset: Dataset
     places: dict[str, Place]
     genes: pd.Index | None
     estimated: bool = False
+    audited: bool = False
+
+    @property
+    def judge(self) -> Judge:
+        """What the arrows' confidence rests on."""
+        return "audit" if self.audited else "counts" if self.dataset.splicing else "velocities"
 
     def chosen_genes(self) -> NDArray:
         """Return the selection of genes in a form that can be stored: names, or for `obsm` a mask."""
@@ -117,27 +130,41 @@ def _connectivities(adata: AnnData, key: str) -> sp.csr_matrix:
     return matrix
 
 
-def read_source(adata: AnnData, request: Request, rng: np.random.Generator, run: Runtime) -> Source:
-    """Find positions and velocities, and estimate them from counts if need be."""
+def read_neighborhood(adata: AnnData, request: Request) -> tuple[Neighborhood, dict[str, Place]]:
+    """Read who is near whom, if the user says so, and return the place of a representation."""
     if adata.n_obs < MIN_CELLS:
         msg = f"A map needs at least {MIN_CELLS} cells, but there are {adata.n_obs}."
         raise ValueError(msg)
     if request.use_rep is not None and request.neighbors_key is not None:
         msg = "`use_rep` and `neighbors_key` both say who is near whom. Pass only one."
         raise ValueError(msg)
-    graph = None if request.neighbors_key is None else _connectivities(adata, request.neighbors_key)
-    places = {} if request.use_rep is None else {"representation": layers.find_representation(adata, request.use_rep)}
-    velocities = layers.find_velocities(adata, request.vkey, request.xkey)
+    if request.use_rep is not None:
+        place = layers.find_representation(adata, request.use_rep)
+        return Neighborhood(representation=place.read(adata)), {"representation": place}
+    return Neighborhood(None if request.neighbors_key is None else _connectivities(adata, request.neighbors_key)), {}
 
-    if velocities is None:
-        if request.xkey not in (None, *layers.SMOOTHED, "spliced"):
-            msg = f"No velocities to go with `xkey={request.xkey!r}` ({layers.inventory(adata)}). Pass `vkey` too."
-            raise KeyError(msg)
-        subset = None if request.gene_subset is None else _chosen_genes(adata, request.gene_subset, adata.var_names)
-        with naming_bad_values(adata, places, adata.var_names):
-            estimate = estimate_velocities(adata, subset, graph, places, rng, run, is_counts=request.counts)
-        return Source(estimate.dataset, places, adata.var_names[estimate.genes], estimated=True)
 
+def _estimated_source(
+    adata: AnnData, request: Request, near: Neighborhood, places: dict[str, Place], stored: Place | None, run: Runtime
+) -> Source:
+    """Estimate the velocities, or read those that `tl.velocity` has `stored` just as if we had."""
+    subset = None if request.gene_subset is None else _chosen_genes(adata, request.gene_subset, adata.var_names)
+    pair, smoothed = (stored and stored_pairs(adata, stored.key)) or (find_pair(adata, near), None)
+    places |= pair.places
+    with naming_bad_values(adata, places, adata.var_names):
+        selection = select_genes(adata, pair, run, wanted=subset, is_counts=request.counts)
+        found = estimate(adata, selection, near, run, smoothed)
+    if stored and smoothed:
+        places |= {"velocities": stored, "positions": smoothed.spliced[0]}
+    dataset = estimated_dataset(adata, found, near, places, subset=subset, is_counts=request.counts, velocities=stored)
+    if not stored:
+        warn(f"Found no velocities: estimated them for {dataset.flow_genes.sum()} genes from {pair}.")
+    return Source(dataset, places, adata.var_names[selection.genes], estimated=not stored)
+
+
+def _given_source(
+    adata: AnnData, request: Request, near: Neighborhood, places: dict[str, Place], velocities: Place, run: Runtime
+) -> Source:
     positions = layers.find_positions(adata, velocities, request.xkey)
     places |= {"positions": positions, "velocities": velocities}
     if unsmoothed := layers.find_unsmoothed(adata, positions):
@@ -151,4 +178,19 @@ def read_source(adata: AnnData, request: Request, rng: np.random.Generator, run:
         flow_genes = np.ones(len(columns), dtype=bool) if in_obsm else layers.velocity_genes(adata, velocities)
     from_splicing = not in_obsm and not layers.SPLICING.isdisjoint(adata.layers)
     counts = False if in_obsm and request.counts is None else request.counts
-    return Source(Dataset(matrices, flow_genes, graph, from_splicing, counts), places, None if in_obsm else columns)
+    with naming_bad_values(adata, places, adata.var_names, counts_guessed=True):
+        splicing = find_audit(adata, places, near, run, audit=request.audit)
+    dataset = Dataset(matrices, flow_genes, near.graph, from_splicing, counts, splicing=splicing)
+    return Source(dataset, places, None if in_obsm else columns, audited=splicing is not None)
+
+
+def read_source(adata: AnnData, request: Request, run: Runtime) -> Source:
+    """Find positions and velocities, and estimate them from counts if need be."""
+    near, places = read_neighborhood(adata, request)
+    velocities = layers.find_velocities(adata, request.vkey, request.xkey)
+    if velocities is None and request.xkey not in (None, *layers.SMOOTHED, "spliced"):
+        msg = f"No velocities to go with `xkey={request.xkey!r}` ({layers.inventory(adata)}). Pass `vkey` too."
+        raise KeyError(msg)
+    if velocities is None or (request.xkey is None and stored_pairs(adata, velocities.key)):
+        return _estimated_source(adata, request, near, places, velocities, run)
+    return _given_source(adata, request, near, places, velocities, run)

@@ -5,16 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
 from .. import __version__
 from .._core.arrays import rms
 from .._core.cellflow import CellFlow, Evidence
-from .keys import VELOCITY, Keys, field_keys, layout_key, names, read_column, read_layout, read_uns
+from .._core.field import Sampling
+from .keys import VELOCITY, Keys, field_keys, layout_key, names, read_column, read_layout, read_uns, write_column
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARK = "flowartist_version"  # tells our records from anything else in `uns`
 
 
@@ -68,10 +68,15 @@ def _pack(flow: CellFlow, map_id: float) -> NDArray:
         own = [np.full((n, 2 * c + c * c), np.nan)]
     else:
         own = [evidence.drift, evidence.support, evidence.null_covariance.reshape(n, -1)]
+    if evidence is None or evidence.motion is None:
+        own.append(np.full((n, 2), np.nan))
+    else:
+        own += [evidence.motion, np.asarray(evidence.chance_drift)]
     return np.column_stack([np.full(n, map_id), flow.positions, flow.arrows, *own])
 
 
-def _unpack(adata: AnnData, keys: Keys, n_null_features: int) -> CellFlow:
+def _unpack(adata: AnnData, keys: Keys, record: Mapping[str, Any]) -> CellFlow:
+    n_null_features = int(record.get("n_null_features", 0))
     cells = np.asarray(adata.obsm[keys.of("cells")])
     if np.isnan(cells[:, 0]).any() or len(np.unique(cells[:, 0])) > 1:
         msg = (
@@ -79,11 +84,17 @@ def _unpack(adata: AnnData, keys: Keys, n_null_features: int) -> CellFlow:
             "Fit the joined object, or place one part on the other's map with `tl.project`."
         )
         raise ValueError(msg)
-    c = 2 if cells.shape[1] == 13 else 3
-    positions, arrows, drift, support, covariance = np.split(cells[:, 1:], c * np.arange(1, 5), axis=1)
-    evidence = Evidence(drift, support, covariance.reshape(-1, c, c), n_null_features)
+    c = 2 if cells.shape[1] < 22 else 3
+    ends = np.cumsum([1, c, c, c, c, c * c])
+    _, positions, arrows, drift, support, covariance, by_counts = np.split(cells, ends, axis=1)
+    has_motion = by_counts.size > 0 and np.isfinite(by_counts).all()  # format 1 lacks these columns
+    evidence = Evidence(drift, support, covariance.reshape(-1, c, c), n_null_features, *by_counts.T if has_motion else ())
     confidence = read_column(adata.obs, keys.of("confidence"), "obs").to_numpy(np.float64)
-    return CellFlow(positions, arrows, confidence, evidence if n_null_features and np.isfinite(drift).all() else None)
+    has_evidence = n_null_features and np.isfinite(drift).all()
+    judge = record.get("judge", "counts" if has_motion else "velocities")
+    is_subset = "sampling" in record and adata.n_obs != record["n_cells"]
+    whole = Sampling(*map(float, record["sampling"])) if is_subset else None
+    return CellFlow(positions, arrows, confidence, evidence if has_evidence else None, judge, whole)
 
 
 def _forget(adata: AnnData, keys: Keys) -> None:
@@ -123,8 +134,8 @@ def write_flow(
     adata.obsm[keys.of("cells")] = _pack(flow, map_id)
     for vkey in {keys.vkey, VELOCITY} if new_layout else {keys.vkey}:
         _write_arrows(adata, replace(keys, vkey=vkey), flow.arrows)
-    for item, values in {"confidence": flow.confidence, **obs}.items():
-        adata.obs[keys.of(item)] = values if isinstance(adata.obs, pd.DataFrame) else (adata.obs.index_dim, values)
+    for item, values in {"confidence": np.asarray(flow.confidence), **obs}.items():
+        write_column(adata.obs, keys.of(item), values)
     adata.uns[keys.record] = {
         **record,
         "format_version": FORMAT_VERSION,
@@ -133,6 +144,7 @@ def write_flow(
         "layout": keys.layout,
         "vkey": keys.vkey,
         "n_cells": adata.n_obs,
+        "sampling": np.array(Sampling.of(flow.positions)),
         "n_null_features": flow.evidence.n_features if flow.evidence else 0,
     }
 
@@ -168,7 +180,8 @@ def _on_current_layout(flow: CellFlow, layout: NDArray, keys: Keys) -> CellFlow:
         )
         raise ValueError(msg)
     evidence = flow.evidence and flow.evidence.transformed(matrix / np.linalg.norm(matrix, 2))
-    return CellFlow(layout, flow.arrows @ matrix, flow.confidence, evidence)
+    whole = flow.whole and flow.whole._replace(radius=flow.whole.radius * rms(now) / (rms(then) or 1))
+    return replace(flow, positions=layout, arrows=flow.arrows @ matrix, evidence=evidence, whole=whole)
 
 
 def _foreign_flow(adata: AnnData, keys: Keys, layout: NDArray) -> CellFlow:
@@ -200,10 +213,10 @@ def read_flow(adata: AnnData, basis: str, vkey: str | None = None, *, as_stored:
     )
     for keys in candidates:
         if keys.of("cells") in adata.obsm and keys.of("confidence") in adata.obs.columns:
-            flow = _on_current_layout(_unpack(adata, keys, int(record.get("n_null_features", 0))), layout, keys)
-            if flow.evidence is None or as_stored or adata.n_obs in (0, record["n_cells"]):
+            flow = _on_current_layout(_unpack(adata, keys, record), layout, keys)
+            if as_stored or adata.n_obs in (0, record.get("n_cells")):
                 return flow
-            return CellFlow.from_evidence(flow.positions, flow.evidence)
+            return flow.repooled()
     return _foreign_flow(adata, candidates[0], layout)
 
 

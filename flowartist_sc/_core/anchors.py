@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from .arrays import divide, edge_matrix, norm, row_normalized, sample_rows
+from .arrays import divide, edge_matrix, membership, norm, row_normalized, sample_rows
 from .diffusion import DiffusionMap, diffusion_map, symmetrized
 from .kernel import Walk
 from .neighbors import interpolation
@@ -36,7 +36,7 @@ class Anchors:
         return row_normalized(self._membership()) @ points
 
     def _membership(self) -> sp.csr_matrix:
-        return edge_matrix(self.home[:, None], np.ones((len(self.home), 1), np.float32), len(self.cells)).T.tocsr()
+        return membership(self.home, len(self.cells)).T.tocsr()
 
 
 def choose_anchors(points: NDArray, rng: np.random.Generator, run: Runtime, n_anchors: int | None = None) -> Anchors:

@@ -12,9 +12,19 @@ def divide(numerator: NDArray, denominator: Any) -> NDArray:
     return numerator / np.where(denominator > 0, denominator, 1).astype(numerator.dtype)
 
 
+def dot(first: NDArray, second: NDArray) -> NDArray:
+    """Inner product along the last axis."""
+    return np.einsum("...d,...d->...", first, second)
+
+
 def norm(vectors: NDArray) -> NDArray:
     """Length along the last axis."""
-    return np.sqrt(np.einsum("...d,...d->...", vectors, vectors))
+    return np.sqrt(dot(vectors, vectors))
+
+
+def exact_product(block: NDArray, matrix: NDArray) -> NDArray:
+    """Multiply in double precision. In single, a row's rounding would depend on its block, and so on the storage."""
+    return np.matmul(block, matrix, dtype=np.float64).astype(np.float32)
 
 
 def unit(vectors: NDArray) -> NDArray:
@@ -36,6 +46,11 @@ def edge_matrix(targets: NDArray, values: NDArray, n_columns: int | None = None)
     """Sparse matrix whose row i holds `values[i]` in columns `targets[i]`; both are (n, k). Square by default."""
     n, k = targets.shape
     return sp.csr_matrix((values.flatten(), targets.flatten(), np.arange(n + 1) * k), shape=(n, n_columns or n))
+
+
+def membership(labels: NDArray, n_groups: int) -> sp.csr_matrix:
+    """Return the indicator matrix (n, groups); a label of -1 belongs to none."""
+    return edge_matrix(labels.clip(0)[:, None], (labels >= 0).astype(np.float32)[:, None], n_groups)
 
 
 def row_sums(matrix: sp.spmatrix) -> NDArray:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .matrices import Matrix, dense, n_rows, row_major, sources
 from .runtime import Runtime, row_slices, stack
-from .tasks import compute_slabs, needs_dask
+from .tasks import compute_slabs, needs_dask, slab_tasks
 
 BLOCK_VALUES = 2**18  # a block and its temporaries stay in the processor's cache
 SLAB_ROWS = 2048
@@ -53,6 +53,23 @@ def map_blocks(
 ) -> Any:
     """Apply `function` to small dense blocks of the same rows of all `matrices`, and stack what it returns."""
     return stack(map_slabs(partial(in_blocks, function), matrices, run, label))
+
+
+def _dense_slab(slab: Matrix) -> NDArray:
+    return in_blocks(lambda blocks: blocks["values"], {"values": row_major(slab)})
+
+
+def materialized(matrix: Matrix, run: Runtime, label: str) -> Matrix:
+    """Turn a derived matrix into one that can be stored: a dask array if it derives from one, or else dense."""
+    if needs_dask(matrix):
+        return slab_tasks(_dense_slab, [matrix], np.float32)
+    stored = np.empty(matrix.shape, np.float32)
+
+    def fill(slabs: dict[str, Matrix]) -> None:
+        slabs["stored"][:] = _dense_slab(slabs["derived"])
+
+    map_slabs(fill, {"derived": matrix, "stored": stored}, run, label)
+    return stored
 
 
 def _chosen_rows(slabs: dict[str, Matrix]) -> dict[str, NDArray]:

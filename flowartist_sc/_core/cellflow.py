@@ -1,7 +1,7 @@
 """Arrows and confidence on a map, from each cell's own drift."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +9,15 @@ from scipy.optimize import isotonic_regression
 from scipy.spatial import KDTree
 from scipy.special import betainc
 
-from .arrays import divide, edge_matrix, norm, sample_rows
+from .arrays import divide, dot, edge_matrix, norm, sample_rows, unit
+from .field import Field, Sampling
 
+Judge = Literal["velocities", "counts", "audit"]
+
+NOTEWORTHY_CONTRADICTION = 0.05
+OPPOSING_Z = (0.5, 1.5)
 POOL = 100
+LOCAL_Z = (0, 2.5)  # in a region that moves, the counts' support for an arrow rises from none to full between these
 POOL_NODES = 8000
 P_VALUE_BINS = np.array([0, 0.001, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 1])
 
@@ -22,21 +28,26 @@ class Evidence:
 
     `drift` (n, c) is where it leads. `support` (n, c) is nearly the same, summed so that many features have a vote, and
     `null_covariance` (n, c, c) is the covariance of that sum of `n_features` terms under the null.
+
+    With `motion` (n,), the support is not the velocities' but that of the counts: see `motion.motion_on_map`.
+    `chance_drift` (n,) is then the drift that a random velocity would have.
     """
 
     drift: NDArray
     support: NDArray
     null_covariance: NDArray
     n_features: int
+    motion: NDArray | None = None
+    chance_drift: NDArray | None = None
 
     def of(self, cells: NDArray) -> Self:
         """Keep some cells."""
-        return type(self)(self.drift[cells], self.support[cells], self.null_covariance[cells], self.n_features)
+        return replace(self, **{name: value[cells] for name, value in vars(self).items() if np.ndim(value)})
 
     def transformed(self, matrix: NDArray) -> Self:
         """Follow a map whose positions were multiplied by `matrix`."""
         covariance = np.einsum("ai,nab,bj->nij", matrix, self.null_covariance, matrix, optimize=True)
-        return type(self)(self.drift @ matrix, self.support @ matrix, covariance, self.n_features)
+        return replace(self, drift=self.drift @ matrix, support=self.support @ matrix, null_covariance=covariance)
 
     def z_scores(self, arrows: NDArray) -> NDArray:
         """Support along each arrow, in standard deviations of the null."""
@@ -44,6 +55,18 @@ class Evidence:
         return divide(np.einsum("nc,nc->n", arrows, self.support), np.sqrt(np.maximum(variance, 0)))
 
     def confidence(self, arrows: NDArray) -> NDArray:
+        """Rate each arrow from 0 to 1."""
+        if self.motion is None or self.chance_drift is None:
+            return self._true_discovery_rate(arrows)
+        counted = np.interp(self.z_scores(arrows), LOCAL_Z, [0, 1])
+        own = np.interp(divide(dot(self.drift, unit(arrows)), self.chance_drift), LOCAL_Z, [0, 1])
+        return self.motion * np.minimum(counted, own)
+
+    def opposition(self, arrows: NDArray) -> NDArray | None:
+        """Rate from 0 to 1 how clearly each cell's counts move against its arrow; `None` if they are not the judge."""
+        return None if self.motion is None else np.interp(-self.z_scores(arrows), OPPOSING_Z, [0, 1])
+
+    def _true_discovery_rate(self, arrows: NDArray) -> NDArray:
         """One minus the local false discovery rate: the chance that a cell's support for its arrow is no accident.
 
         z / sqrt(features) is a cosine, whose square has a beta distribution under the null. Its first parameter allows
@@ -91,23 +114,48 @@ class CellFlow:
     """Cells at `positions` (n, c), with the field's `arrows` (n, c) there and the `confidence` (n,) in each.
 
     Arrows that another tool made have neither confidence nor evidence; projected cells have no evidence of their own.
+    The `judge` of the arrows is the "velocities" themselves, the "counts" behind our estimate, or an "audit" of another
+    tool's velocities by the counts. A subset of a map has the sampling of the `whole`.
     """
 
     positions: NDArray
     arrows: NDArray
     confidence: NDArray | None = None
     evidence: Evidence | None = None
+    judge: Judge = "velocities"
+    whole: Sampling | None = None
 
     def of(self, cells: NDArray) -> Self:
         """Return the flow of some cells alone, from their own velocities."""
         positions = self.positions[cells]
-        if self.evidence is None or len(positions) in (0, len(self.positions)):
-            confidence = None if self.confidence is None else self.confidence[cells]
-            return type(self)(positions, self.arrows[cells], confidence, self.evidence and self.evidence.of(cells))
-        return self.from_evidence(positions, self.evidence.of(cells))
+        confidence = None if self.confidence is None else self.confidence[cells]
+        evidence = self.evidence and self.evidence.of(cells)
+        subset = replace(self, positions=positions, arrows=self.arrows[cells], confidence=confidence, evidence=evidence)
+        if len(positions) in (0, len(self.positions)):
+            return subset
+        return replace(subset.repooled(), whole=self.whole or Sampling.of(self.positions))
 
-    @classmethod
-    def from_evidence(cls, positions: NDArray, evidence: Evidence) -> Self:
-        """Pool the cells' drift into arrows, without a trained field."""
-        arrows = pooled_arrows(positions, evidence.drift)
-        return cls(positions, arrows, evidence.confidence(arrows), evidence)
+    def repooled(self) -> Self:
+        """Pool the cells' drift into arrows, without a trained field. Without evidence the arrows stay."""
+        if self.evidence is None:
+            return self
+        arrows = pooled_arrows(self.positions, self.evidence.drift)
+        return replace(self, arrows=arrows, confidence=self.evidence.confidence(arrows))
+
+    def field(self, components: list[int] | slice = slice(None), **options: Any) -> Field:
+        """Interpolate the flow on some of the map's axes; `options` are those of `Field`."""
+        positions, arrows = self.positions[:, components], self.arrows[:, components]
+        opposition = self.evidence.opposition(self.arrows) if self.evidence else None
+        return Field(positions, arrows, self.confidence, opposition=opposition, whole=self.whole, **options)
+
+    def objection(self) -> str:
+        """Say so if the counts contradict another tool's velocities, or show no motion behind most of them."""
+        if self.judge != "audit" or self.evidence is None or self.evidence.motion is None:
+            return ""
+        remedy = "`fa.tl.velocity` estimates velocities that allow for cells at rest."
+        opposition = np.asarray(self.evidence.opposition(self.arrows))
+        if (share := np.mean(self.evidence.motion * (opposition > 0.5))) >= NOTEWORTHY_CONTRADICTION:
+            return f"The counts contradict the given velocities in {share:.0%} of cells. {remedy}"
+        if (share := 1 - self.evidence.motion.mean()) > 0.5:
+            return f"The counts contradict the given velocities: they show no motion in {share:.0%} of cells. {remedy}"
+        return ""

@@ -72,6 +72,10 @@ class Tally:
     largest: float
     sample: sp.csr_array
 
+    def normalized_sample(self, rows: NDArray) -> sp.csr_array:
+        """Return the sample, which has these `rows`, at equal depth."""
+        return sp.csr_array(sp.diags_array(self.spliced.scale[rows]) @ self.sample)
+
 
 def _tally_slab(slabs: dict[str, Matrix]) -> dict[str, Matrix]:
     rows, sampled = slabs.pop("rows"), np.flatnonzero(slabs.pop("sampled"))

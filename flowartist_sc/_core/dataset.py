@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .arrays import sample_rows
 from .blocks import take_rows
 from .matrices import Matrix
+from .motion import Splicing
 from .projection import FLOW_DIMENSIONS, Kind, Reduction, check_values, fit_flow, fit_geometry, kind_of, project
 from .runtime import Runtime
 from .settings import Settings
@@ -33,7 +34,8 @@ class Dataset:
 
     `flow_genes` marks the columns whose velocity counts. The representation, or else `connectivities`, decides who is
     near whom. `from_splicing` vouches that these are RNA counts, or were; `counts` overrides the guess. Whoever
-    has reduced the `unsmoothed` matrix already passes that on, and it is not read again.
+    has reduced the `unsmoothed` matrix already passes that on, and it is not read again. With `splicing`, the evidence
+    for the arrows comes from those counts.
     """
 
     matrices: dict[str, Matrix]
@@ -42,6 +44,7 @@ class Dataset:
     from_splicing: bool = False
     counts: bool | None = None
     unsmoothed: Reduced | None = None
+    splicing: Splicing | None = None
 
     @property
     def flow_matrices(self) -> dict[str, Matrix]:
@@ -143,7 +146,12 @@ def prepare(dataset: Dataset, settings: Settings, rng: np.random.Generator, run:
         dataset = replace(dataset, matrices=matrices)
     kind, reductions = _fit_reductions(dataset, settings, rng, run)
     needed = {role: matrix for role, matrix in dataset.matrices.items() if role in ("velocities", *reductions)}
-    parts = project(needed, reductions, run)
+    if splicing := dataset.splicing:
+        parts = project(
+            {**needed, "spliced": splicing.spliced}, {**reductions, "spliced": splicing.model.geometry}, run
+        )
+    else:
+        parts = project(needed, reductions, run)
     if dataset.unsmoothed and settings.unsmoothed_weight:
         reductions["unsmoothed"], parts = dataset.unsmoothed.reduction, parts | dataset.unsmoothed.parts
     return Prepared(dataset, kind, reductions, build_space(parts, dataset.connectivities, settings, rng, run))

@@ -5,11 +5,13 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from .anchors import Anchors
 from .arrays import divide, norm, unit
 from .blocks import map_blocks
 from .cellflow import Evidence
 from .dataset import Prepared
 from .kernel import steps_to
+from .motion import motion_on_map
 from .neighbors import Graph
 from .projection import Reduction
 from .runtime import Runtime
@@ -52,16 +54,21 @@ def _support_by_gene(flow: Reduction, blocks: dict[str, NDArray]) -> tuple[NDArr
     return terms.sum(axis=2), _outer_products(terms)
 
 
-def gather_evidence(prepared: Prepared, layout: NDArray, run: Runtime) -> Evidence:
+def gather_evidence(prepared: Prepared, layout: NDArray, anchors: Anchors, run: Runtime) -> Evidence:
     """Measure each cell's drift on `layout`, and its support against a null.
 
-    The null gives each gene's velocity a random sign, which takes one more pass over the layers. Coordinates have no
-    genes, and are turned at random instead.
+    The support is that of the counts, if the velocities come from splicing, and otherwise that of the velocities. The
+    null gives each gene a random sign, which takes one more pass over the layers. Coordinates are turned at random.
     """
     space, flow = prepared.space, prepared.reductions["flow"]
     heading = space.parts["heading"]
     gradients = expression_gradients(layout, space.flow_positions, space.walk.graph, run)
     drift = np.einsum("ncd,nd->nc", gradients, heading)
+    if splicing := prepared.dataset.splicing:
+        chance = norm(gradients.reshape(len(layout), -1)) / np.sqrt(len(flow.columns))
+        gradients = expression_gradients(layout, space.parts["spliced"], space.walk.graph, run)
+        support, covariance, motion = motion_on_map(splicing, gradients, space.walk.graph, anchors, run)
+        return Evidence(drift, support, covariance, len(splicing.model.genes), motion, chance)
     if prepared.kind == "coordinates":
         covariance = _outer_products(gradients) * (norm(heading) ** 2 / heading.shape[1])[:, None, None]
         return Evidence(drift, drift, covariance, heading.shape[1])

@@ -22,7 +22,30 @@ _MIN_AGREEMENT = 0.3  # length of the mean arrow over the mean length; below it,
 _MIN_AGREEMENT_IN_GAPS = 0.95  # or paths would hop between populations that go different ways
 _CONFIDENCE_CELLS = 250
 _CONFIDENCE_RADII = 3  # so that a small island is judged by its own cells
+_ENOUGH_CELLS = 20  # within those radii; a subset with fewer loses confidence
+_OPPOSITION_RADII = 1.5
 _THIN_VARIANCE = 0.5  # across the flow, in squared radii; a broad population has 1 inside and 0.36 at its edge
+
+
+class Sampling(NamedTuple):
+    """How densely cells cover a map: the `radius` of the field's kernel, and the typical number `nearby`."""
+
+    radius: float
+    nearby: float
+
+    @classmethod
+    def of(cls, positions: NDArray) -> "Sampling":
+        """Measure it on (n, dims) positions, in their units."""
+        some = positions[:: 1 + len(positions) // 20_000]
+        tree, probes = KDTree(some), some[:: 1 + len(some) // 500]
+        spacing = np.median(tree.query(probes, [min(5, len(some))])[0])
+        radius = Frame.around(positions).size * _widest(spacing / Frame.around(positions).size)
+        nearby = tree.query_ball_point(probes, _CONFIDENCE_RADII * radius, return_length=True)
+        return cls(float(radius), float(np.median(nearby)))
+
+
+def _widest(spacing: float) -> float:
+    return float(np.clip(1.4 * spacing, _MAX_RADIUS, 0.12))
 
 
 @dataclass(frozen=True)
@@ -92,6 +115,11 @@ class Field:
         (n,), or `None` to trust every arrow.
     frame
         By default the frame around `positions`. Subsets of one map should share the whole map's.
+    whole
+        The sampling of the whole map, if these cells are a subset. A sparse subset then reaches no further into empty
+        space, and is judged by its own number of cells: its velocities were averaged with those of absent ones.
+    opposition
+        (n,) from 0 to 1: evidence against each arrow. Unlike confidence it is not averaged away, and keeps lines off.
     smoothing
         Multiplies the width of the kernel, but not how far from the cells the field reaches.
     n_neighbors
@@ -105,6 +133,8 @@ class Field:
         confidence: NDArray | None = None,
         *,
         frame: Frame | None = None,
+        whole: Sampling | None = None,
+        opposition: NDArray | None = None,
         smoothing: float = 1,
         n_neighbors: int | None = None,
     ) -> None:
@@ -126,7 +156,9 @@ class Field:
         enough_pools = int(np.clip(2 * _CONFIDENCE_CELLS / self.counts.mean(), 24, _CONFIDENCE_CELLS))
         distances, neighbors = self._nearest(self.points, enough_pools)
         spacing = distances[:, :5][:, -1]
-        widest = np.clip(1.4 * np.median(spacing), _MAX_RADIUS, 0.12)
+        widest = _widest(np.median(spacing))
+        if whole is not None:
+            widest = min(widest, max(whole.radius / self.frame.size, _MAX_RADIUS))
         self._radii = np.clip(1.2 * spacing[neighbors[:, :8]].mean(axis=1), _MIN_RADIUS, widest)
         self._usual_radius = np.median(self._radii)
 
@@ -135,6 +167,12 @@ class Field:
         shares = np.clip(_CONFIDENCE_CELLS - (counts.cumsum(axis=1) - counts), 0, counts)
         nearness = np.exp(-((distances / (_CONFIDENCE_RADII * widest)) ** 2) / 2)
         self.confidence = np.average(pool_confidence[neighbors], weights=shares * nearness, axis=1)
+        if opposition is not None:
+            close = np.exp(-((distances / (_OPPOSITION_RADII * widest)) ** 4))
+            self.confidence *= 1 - (close * box_means(opposition[:, None], pools)[neighbors, 0]).max(axis=1)
+        if whole is not None:
+            nearby = (counts * (distances < _CONFIDENCE_RADII * whole.radius / self.frame.size)).sum(axis=1)
+            self.confidence = self.confidence * np.minimum(nearby / min(_ENOUGH_CELLS, whole.nearby / 3), 1) ** 2
 
     def _nearest(self, points: NDArray, k: int) -> tuple[NDArray, NDArray]:
         k = min(k, len(self.points))

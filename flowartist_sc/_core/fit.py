@@ -111,7 +111,7 @@ def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, ru
     center = placed.mean(axis=0)
     radius = rms(placed - center) or 1.0
     field_scale = radius if settings.n_frequencies or settings.finish_field else 1.0
-    evidence = gather_evidence(prepared, placed / field_scale, run)
+    evidence = gather_evidence(prepared, placed / field_scale, anchors, run)
     if settings.finish_field:
         arrows, field_history = _finished(psi, placed / field_scale, evidence, rng, run)
         history |= field_history
@@ -122,7 +122,9 @@ def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, ru
     frame = Frame(center, rotation * Frame.RADIUS / radius, field_scale, divide(rotation, rms(arrows)))
     confidence = evidence.confidence(arrows)
     flow = CellFlow(frame.positions(placed), frame.arrows(arrows), confidence, evidence.transformed(rotation))
-    stored = {name: part[anchors.cells] for name, part in space.parts.items() if name not in ("flow", "speed")}
+    stored = {
+        name: part[anchors.cells] for name, part in space.parts.items() if name not in ("flow", "speed", "spliced")
+    }
     stored |= {"graph": graph_features, "confidence": anchors.centroids(confidence)}
     return Fit(flow, history, Model(prepared.reductions, space.transforms, stored, xi.arrays(), psi.arrays(), frame))
 
@@ -133,7 +135,7 @@ def fit_field_on(
     """Learn only the field, on a layout that is given."""
     centred = layout - layout.mean(axis=0)
     radius = rms(centred)
-    evidence = gather_evidence(prepared, centred / radius, run)
+    evidence = gather_evidence(prepared, centred / radius, choose_anchors(prepared.space.points, rng, run), run)
     psi = new_field(layout.shape[1], settings.n_frequencies, rng).to(run.device)
     arrows, history = _finished(psi, centred / radius, evidence, rng, run)
     in_layout_units = divide(arrows, rms(arrows)) * radius / Frame.RADIUS

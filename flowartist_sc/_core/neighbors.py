@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from .arrays import edge_matrix, norm, row_sums, sample_rows
+from .arrays import edge_matrix, norm, row_normalized, row_sums, sample_rows
 from .runtime import SERIAL, Runtime, row_slices, stack
 
 TREE_DIMENSIONS = 6  # up to here a k-d tree wins
@@ -225,6 +225,12 @@ def interpolation(queries: NDArray, points: NDArray, run: Runtime = SERIAL, k: i
     relative = (found.lengths + 1e-30) / (found.lengths[:, -1:] + 1e-30)
     weights = (1 / np.maximum(relative, 1e-6) - 1) ** 2 + 1e-6
     return edge_matrix(found.neighbors, weights / weights.sum(axis=1, keepdims=True), len(points))
+
+
+def smoothing_walk(neighbors: NDArray) -> sp.csr_matrix:
+    """Return the walk (n, n) that steps along the edges to `neighbors` (n, k), either way."""
+    edges = edge_matrix(neighbors, np.ones(neighbors.shape, np.float32))
+    return row_normalized(edges + edges.T)
 
 
 def probe(points: NDArray, k: int, rng: np.random.Generator, run: Runtime = SERIAL) -> tuple[NDArray, Graph]:

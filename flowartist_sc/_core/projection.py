@@ -8,7 +8,7 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import divide, norm, unit
+from .arrays import divide, exact_product, norm, unit
 from .blocks import map_blocks
 from .matrices import Matrix, dense
 from .runtime import Runtime
@@ -182,25 +182,20 @@ def check_values(role: str, block: Matrix, columns: NDArray, rows: NDArray, *, c
             raise BadValueError(role, what, int(rows[row]), int(column))
 
 
-def _product(block: NDArray, loadings: NDArray) -> NDArray:
-    """Multiply in double precision. In single, a row's rounding would depend on its block, and so on the storage."""
-    return np.matmul(block, loadings, dtype=np.float64).astype(np.float32)
-
-
 def _project_block(reductions: Mapping[str, Reduction], blocks: dict[str, NDArray]) -> dict[str, NDArray]:
     projected = {}
     for name, reduction in reductions.items():
         role = "positions" if name == "flow" else name
         check_values(role, blocks[role], reduction.columns, blocks["rows"], counts=reduction.log)
         values = reduction.gene_positions(blocks[role])
-        projected[name] = _product(values, reduction.loadings)
-        if name != "flow":
+        projected[name] = exact_product(values, reduction.loadings)
+        if name not in ("flow", "spliced"):
             scale = reduction.spread + 0.1 * (reduction.spread.mean() or 1)
             projected[f"{name}_oddness"] = norm(np.divide(values, scale, out=values)) / np.float32(len(scale) ** 0.5)
     if flow := reductions.get("flow"):
         check_values("velocities", blocks["velocities"], flow.columns, blocks["rows"], counts=False)
         rates = flow.gene_velocities(blocks["positions"], blocks["velocities"])
-        projected["heading"] = _product(unit(rates * flow.weights), flow.loadings)
+        projected["heading"] = exact_product(unit(rates * flow.weights), flow.loadings)
         projected["speed"] = norm(rates)
     return projected
 

@@ -1,34 +1,26 @@
-"""Conclusions that do not rest on a picture: whether there is flow, and which way it runs between groups."""
+"""Whether there is flow in a group of cells, without a picture."""
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 from scipy.stats import ortho_group
 
-from .arrays import divide, edge_matrix, row_normalized, sample_rows, unit
+from .arrays import divide, dot, edge_matrix, membership, norm, row_normalized, sample_rows, unit
 from .blocks import take_rows
 from .dataset import Prepared
+from .motion import Splicing, phase_turning, random_signs, strengths
+from .neighbors import nearest, smoothing_walk
+from .resting import Remainder
 from .runtime import Runtime
 
 PATCH_CELLS = 8
 LOCAL_AXES = 3
+COUNTED_CELLS, COUNTED_PATCHES = 4000, 500  # shared out among the groups
 
 
-def _membership(labels: NDArray, n_groups: int) -> sp.csr_matrix:
-    """Return the indicator matrix (n, groups); a label of -1 belongs to none."""
-    return edge_matrix(labels.clip(0)[:, None], (labels >= 0).astype(float)[:, None], n_groups)
-
-
-def net_flow(prepared: Prepared, labels: NDArray, n_groups: int) -> NDArray:
-    """Return (groups, groups): the share of the smaller group that one step moves from row to column, net.
-
-    The steps of a walk blind to velocity are subtracted, since neighbours alone lead from sparse groups to dense ones.
-    """
-    walk, members = prepared.space.walk, _membership(labels, n_groups)
-    excess = edge_matrix(walk.graph.neighbors, walk.probabilities - walk.tempered(0).probabilities)
-    moved = (members.T @ excess @ members).toarray()
-    sizes = np.bincount(labels[labels >= 0], minlength=n_groups)
-    return divide(moved - moved.T, np.minimum.outer(sizes, sizes))
+def _sample_of_each(labels: NDArray, n_groups: int, size: int, rng: np.random.Generator) -> list[NDArray]:
+    groups = [np.flatnonzero(labels == group) for group in range(n_groups)]
+    return [cells[sample_rows(len(cells), size, rng)] for cells in groups]
 
 
 def _patches(prepared: Prepared, centers: NDArray, labels: NDArray) -> sp.csr_matrix:
@@ -39,10 +31,9 @@ def _patches(prepared: Prepared, centers: NDArray, labels: NDArray) -> sp.csr_ma
     return row_normalized(edge_matrix(cells, (same & (same.cumsum(axis=1) <= PATCH_CELLS)).astype(float), len(labels)))
 
 
-def _local_axes(prepared: Prepared, centers: NDArray) -> NDArray:
-    """Find the main directions (centers, axes, d) of the steps to neighbours, each scaled by the root of its share."""
-    positions, neighbors = prepared.space.flow_positions, prepared.space.walk.graph.neighbors[centers]
-    _, spread, axes = np.linalg.svd(unit(positions[neighbors] - positions[centers, None]), full_matrices=False)
+def _main_axes(steps: NDArray) -> NDArray:
+    """Find the main directions (n, axes, d) of `steps` (n, k, d), each scaled by the root of its share."""
+    _, spread, axes = np.linalg.svd(steps, full_matrices=False)
     return (axes * unit(spread)[..., None])[:, :LOCAL_AXES]
 
 
@@ -59,26 +50,75 @@ def _scores_under_sign_flips(
     layers = take_rows(prepared.dataset.flow_matrices, cells, run)
     rates = flow.gene_velocities(layers["positions"], layers["velocities"])
     headings = patches[:, cells].astype(np.float32) @ unit(rates)
-    signs = rng.choice(np.array([-1, 1], np.float32), (len(flow.columns), 1 + n_nulls))
-    signs[:, 0] = 1
+    signs = random_signs(len(flow.columns), n_nulls, rng)
     return np.sum([(((axis @ flow.loadings.T) * headings) @ signs) ** 2 for axis in axes.transpose(1, 0, 2)], axis=0)
+
+
+def _velocity_scores(
+    prepared: Prepared, labels: NDArray, n_groups: int, n_nulls: int, rng: np.random.Generator, run: Runtime
+) -> NDArray:
+    """Score the mean squared cosine between the velocity of a small patch of cells and the steps to its neighbours.
+
+    A null gives each gene a random sign, the same in all cells; coordinates are rotated instead. Both keep the
+    velocities' size and smoothness, and nothing is fitted to them, so this is an exact randomisation test.
+    """
+    centers = np.concatenate(_sample_of_each(labels, n_groups, int(np.clip(2000 // n_groups, 32, 1000)), rng))
+    positions, neighbors = prepared.space.flow_positions, prepared.space.walk.graph.neighbors[centers]
+    axes, patches = (
+        _main_axes(unit(positions[neighbors] - positions[centers, None])),
+        _patches(prepared, centers, labels),
+    )
+    if prepared.kind == "coordinates":
+        scores = _scores_under_rotation(axes, patches @ prepared.space.parts["heading"], n_nulls, rng)
+    else:
+        scores = _scores_under_sign_flips(axes, prepared, patches, n_nulls, rng, run)
+    return row_normalized(membership(labels[centers], n_groups).T) @ scores
+
+
+def _motion_in_group(
+    prepared: Prepared, splicing: Splicing, cells: NDArray, remainder: Remainder, signs: NDArray, stride: int
+) -> NDArray:
+    """Return the mean strength of the counts' motion (1 + nulls,); the real one is negative against the velocities."""
+    space = prepared.space
+    neighbors = nearest(space.points[cells], space.points[cells], min(len(cells), 30)).neighbors
+    walk = smoothing_walk(neighbors)
+    patches = walk[::stride] @ walk
+    # Each axis is a weighted sum of the neighbours, so it can be followed in both spaces.
+    counted, flow = (walk @ positions[cells] for positions in (space.parts["spliced"], space.flow_positions))
+    counted, flow = (
+        m[neighbors[::stride]] - m[neighbors[::stride]].mean(axis=1, keepdims=True) for m in (counted, flow)
+    )
+    weights = np.linalg.svd(counted, full_matrices=False)[0][..., :2].transpose(0, 2, 1)
+    votes, error = phase_turning(splicing.model, remainder.pooled(patches), weights @ counted)
+    sums = (votes.reshape(-1, len(signs)) @ signs).reshape(*votes.shape[:2], -1)
+    drift = dot(weights @ flow, (patches @ space.parts["heading"][cells])[:, None])
+    scores = strengths(sums, error)
+    agreement = divide(dot(unit(drift), sums[..., 0]), norm(sums[..., 0])) @ scores[:, 0]
+    return scores.mean(axis=0) * np.r_[np.sign(agreement), np.ones(signs.shape[1] - 1)]
+
+
+def p_values(scores: NDArray) -> NDArray:
+    """Rank each real score among its nulls. Ties count, whatever the rounding."""
+    return np.mean(scores >= scores[:, :1] - 1e-5 * np.abs(scores[:, :1]), axis=1)
 
 
 def flow_scores(
     prepared: Prepared, labels: NDArray, n_groups: int, n_nulls: int, rng: np.random.Generator, run: Runtime
 ) -> NDArray:
-    """Return (groups, 1 + n_nulls): each group's score for the real velocities, then for each null.
+    """Return (groups, 1 + n_nulls): each group's real score, then that of each null.
 
-    The score is the mean squared cosine between the velocity of a small patch of cells and the steps to its
-    neighbours. A null gives each gene a random sign, the same in all cells; coordinates are rotated instead. Both keep
-    the velocities' size and smoothness, and nothing is fitted to them, so this is an exact randomisation test.
+    As on the map, the counts are the judge of velocities that come from splicing.
     """
-    per_group = int(np.clip(2000 // n_groups, 32, 1000))
-    groups = [np.flatnonzero(labels == group) for group in range(n_groups)]
-    centers = np.concatenate([cells[sample_rows(len(cells), per_group, rng)] for cells in groups])
-    axes, patches = _local_axes(prepared, centers), _patches(prepared, centers, labels)
-    if prepared.kind == "coordinates":
-        scores = _scores_under_rotation(axes, patches @ prepared.space.parts["heading"], n_nulls, rng)
-    else:
-        scores = _scores_under_sign_flips(axes, prepared, patches, n_nulls, rng, run)
-    return row_normalized(_membership(labels[centers], n_groups).T) @ scores
+    splicing = prepared.dataset.splicing
+    if splicing is None:
+        return _velocity_scores(prepared, labels, n_groups, n_nulls, rng, run)
+    groups = _sample_of_each(labels, n_groups, max(COUNTED_CELLS // n_groups, 64), rng)
+    sampled = np.unique(np.concatenate(groups))
+    counts, signs = take_rows(splicing.matrices, sampled, run), random_signs(len(splicing.model.genes), n_nulls, rng)
+
+    def score(cells: NDArray) -> NDArray:
+        rows, stride = np.searchsorted(sampled, cells), 1 + len(cells) // max(COUNTED_PATCHES // n_groups, 32)
+        remainder = splicing.model.remainder(counts["spliced"][rows], counts["unspliced"][rows])
+        return _motion_in_group(prepared, splicing, cells, remainder, signs, stride)
+
+    return np.array(run.map(score, groups, "testing groups"))

@@ -114,6 +114,8 @@ def build_space(
 
     # Unless averaged, a step to another batch would mostly point along the batch effect.
     flow_positions = graph.average(parts["flow"]) if integrated else parts["flow"]
+    if integrated and "spliced" in parts:
+        parts["spliced"] = graph.average(parts["spliced"])
     cosines = edge_cosines(flow_positions, parts["heading"], graph, run)
     walk = flashlight_walk(graph, cosines, parts["speed"] * norm(parts["heading"]), settings, run)
     return Space(parts, transforms, points, flow_positions, walk, weight)

@@ -1,43 +1,11 @@
-"""Argument checks and AnnData conventions that all data sets share."""
+"""The AnnData conventions that all data sets share."""
 
-import math
 from collections.abc import Mapping
-from numbers import Integral, Real
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
-
-RandomState = int | np.random.Generator | None
-
-
-def check_count(name: str, value: object, *, low: int, high: float = math.inf) -> None:
-    """Raise unless the argument `name` is an integer from `low` to `high`."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        msg = f"`{name}` must be an integer, not {value!r}."
-        raise TypeError(msg)
-    check_number(name, value, low=low, high=high)
-
-
-def check_number(name: str, value: object, *, low: float, high: float = math.inf) -> None:
-    """Raise unless the argument `name` is a finite number from `low` to `high`."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        msg = f"`{name}` must be a number, not {value!r}."
-        raise TypeError(msg)
-    if not (math.isfinite(value) and low <= float(value) <= high):
-        bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
-        msg = f"`{name}` must be {bounds}{'' if math.isfinite(value) else ' and finite'}, not {value}."
-        raise ValueError(msg)
-
-
-def make_generator(random_state: RandomState) -> np.random.Generator:
-    """Turn the `random_state` argument into a generator."""
-    try:
-        return np.random.default_rng(random_state)
-    except (TypeError, ValueError) as error:
-        msg = f"`random_state` must be a non-negative integer, a numpy Generator or None, not {random_state!r}."
-        raise type(error)(msg) from error
 
 
 def assemble(layers: Mapping[str, NDArray], *, x_layer: str, pseudotime: NDArray, branch: NDArray | None) -> AnnData:

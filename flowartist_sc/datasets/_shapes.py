@@ -7,7 +7,8 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from ._common import RandomState, assemble, check_count, check_number, make_generator
+from .._checks import RandomState, check_count, check_number, make_generator
+from ._common import assemble
 
 
 def circle(

@@ -110,14 +110,16 @@ def _note(subset: Subset) -> str:
     """Say what a reader could not tell from the lines alone."""
     if subset.tracer is None:
         return "Too few cells to draw a flow."
-    if not subset.checked:
+    if subset.flow.confidence is None:
         return "Arrows were not checked against the velocities."
     threshold = subset.tracer.min_confidence
     share = subset.tracer.field.share_below(threshold)
     if share < _NOTEWORTHY_SHARE:
-        return ""
+        return subset.flow.objection().replace("`", "")
+    judge = "velocities" if subset.flow.judge == "velocities" else "the counts"
     rule = f"(confidence < {threshold:g})".replace(" ", "\N{NO-BREAK SPACE}")
-    return f"Flow omitted for {share:.0%} of cells: velocities do not support a direction {rule}."
+    omitted = f"Flow omitted for {share:.0%} of cells: {judge} do not support a direction {rule}."
+    return f"{omitted} {subset.flow.objection()}".strip().replace("`", "")
 
 
 def _write_note(ax: Axes, scene: Scene, note: str) -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from .._anndata.keys import read_column
 from .._anndata.store import read_flow
 from .._core.cellflow import CellFlow
-from .._core.field import MIN_CONFIDENCE, Field, Frame
+from .._core.field import MIN_CONFIDENCE, Frame
 from .._core.streamlines import Tracer
 from ._colors import Coloring, as_categorical, read_colorings
 from ._options import Options
@@ -29,7 +29,7 @@ class Subset:
     name: str
     cells: NDArray  # (n,) mask
     tracer: Tracer | None  # None when there are too few cells for a field
-    checked: bool  # whether the arrows have a confidence
+    flow: CellFlow
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,10 @@ def read_scene(
     colorings = read_colorings(adata, color, options)
 
     def subset(name: str, cells: NDArray) -> Subset:
-        checked = flow.confidence is not None
         if cells.sum() < _FEWEST_CELLS:
-            return Subset(name, cells, None, checked)
+            return Subset(name, cells, None, flow)
         own = flow if cells.all() else flow.of(cells)
-        return Subset(name, cells, _tracer(positions[cells], own, components, frame, options), checked)
+        return Subset(name, cells, _tracer(own, components, frame, options), own)
 
     subsets = [subset(name, cells) for name, cells in _cell_sets(adata, colorings, split_by, options.get("groups"))]
     return Scene(positions, components, frame, _limits(positions, frame, options), colorings, subsets)
@@ -109,7 +108,7 @@ def _recomputed(flow: CellFlow) -> CellFlow:
     if flow.evidence is None:
         msg = "`recompute` needs what `tl.flowartist` or `tl.flow_field` stores. Run one of them on this basis."
         raise ValueError(msg)
-    return CellFlow.from_evidence(flow.positions, flow.evidence)
+    return flow.repooled()
 
 
 def _components(components: str | Sequence[int] | None, n_dims: int, max_dims: int) -> list[int]:
@@ -160,11 +159,9 @@ def _in_groups(groups: Any, groupings: Sequence[tuple[str, NDArray, Sequence[str
     raise ValueError(msg)
 
 
-def _tracer(positions: NDArray, flow: CellFlow, components: list[int], frame: Frame, options: Options) -> Tracer:
-    field = Field(
-        positions,
-        flow.arrows[:, components],
-        flow.confidence,
+def _tracer(flow: CellFlow, components: list[int], frame: Frame, options: Options) -> Tracer:
+    field = flow.field(
+        components,
         frame=frame,
         smoothing=options.get("smooth", _USUAL_SMOOTH) / _USUAL_SMOOTH,
         n_neighbors=options.get("n_neighbors"),

@@ -6,6 +6,7 @@ from ._multislice import multislice
 from ._project import project
 from ._trace import trace
 from ._two_step import two_step_diffmap, two_step_project
+from ._velocity import velocity
 
 __all__ = [
     "coupled_trees",
@@ -19,4 +20,5 @@ __all__ = [
     "trace",
     "two_step_diffmap",
     "two_step_project",
+    "velocity",
 ]

@@ -50,6 +50,7 @@ def _resolved(request: Request, settings: Settings, source: Source, prepared: Pr
         "gene_subset": None if request.gene_subset is None else source.chosen_genes(),
         "counts": prepared.kind == "counts",
         "estimated_velocities": source.estimated,
+        "audited": source.audited,
         "n_velocity_genes": len(prepared.reductions["flow"].columns),
         "n_duplicate_cells": len(space.points) - len(distinct_rows(space.points)[0]),
         "n_neighbors": space.walk.graph.neighbors.shape[1],
@@ -71,7 +72,7 @@ def job_for(
     require_memory(settings.peak_bytes(adata.n_obs), f"{adata.n_obs:,} cells", remedy)
     rng = np.random.default_rng(random_state)
     with working_on(title, device) as run:
-        source = read_source(adata, request, rng, run)
+        source = read_source(adata, request, run)
         with naming_bad_values(adata, source.places, source.genes, counts_guessed=not source.estimated):
             prepared = prepare(source.dataset, settings, rng, run)
         params = _resolved(request, settings, source, prepared)

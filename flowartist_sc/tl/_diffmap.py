@@ -60,7 +60,7 @@ def flow_diffmap(
     check_integer("n_comps", n_comps, 1)
     check_integer("t", t, 0)
     settings = settings_for(preset, {**options, "n_eigenvectors": max(2, n_comps)})
-    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts)
+    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit=False)
     with job_for("directed diffusion map", adata, request, settings, random_state, device) as job:
         space = job.prepared.space
         anchors = choose_anchors(space.points, job.rng, job.run, EXACT_CELLS)

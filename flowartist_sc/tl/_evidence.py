@@ -7,13 +7,17 @@ import numpy as np
 import pandas as pd
 import torch
 from anndata import AnnData
+from scipy.special import ndtr
 
 from .._anndata.keys import NAME, read_groups
 from .._anndata.read import Request
 from .._anndata.store import read_record, records
+from .._checks import check_number
+from .._core.arrays import divide
 from .._core.runtime import require_memory
 from .._core.settings import Settings, check_integer
-from .._core.significance import flow_scores, net_flow
+from .._core.significance import flow_scores, p_values
+from .._core.transitions import crossing_z_scores, net_flow
 from ._common import RandomState, job_for
 
 
@@ -40,11 +44,10 @@ def flow_test(
     device: str | torch.device | None = None,
     **inputs: Any,
 ) -> pd.DataFrame:
-    """Test whether the velocities run along the data more than chance would have them.
+    """Test whether cells move, against nulls that give every gene a random sign. No map is needed.
 
-    Each null gives every gene's velocity a random sign, the same in all cells; coordinates are rotated instead. That
-    keeps size and smoothness, and breaks the link to expression. No map is needed. A small p-value does not show that
-    the velocities point the right way: see docs/evidence.md.
+    As in the plot, velocities from splicing are judged by the counts, which must show motion, and in the velocities'
+    direction. Any others must run along the data more than their nulls do; coordinates are rotated for a null.
 
     Parameters
     ----------
@@ -59,12 +62,13 @@ def flow_test(
     n_neighbors, random_state, device
         As for `tl.flowartist`.
     **inputs
-        `vkey`, `xkey`, `use_rep`, `neighbors_key`, `gene_subset` or `counts`, as for `tl.flowartist`.
+        `vkey`, `xkey`, `use_rep`, `neighbors_key`, `gene_subset`, `counts` or `audit`, as for `tl.flowartist`.
 
     Returns
     -------
-    One row for each group, or the row "all". `score` is the mean squared cosine between velocities and the steps to
-    neighbouring cells, `null` its mean over the nulls, and `pvalue` is not corrected for the number of groups.
+    One row for each group, or the row "all". `score` is the strength of the counts' motion in standard deviations of
+    the null, negative if it runs against the velocities; for other velocities it is their mean squared cosine with the
+    steps to neighbours. `null` is its mean over the nulls, and `pvalue` is not corrected for the number of groups.
     """
     check_integer("n_nulls", n_nulls, 1)
     groups = pd.Categorical(["all"] * adata.n_obs) if groupby is None else read_groups(adata, groupby)
@@ -74,12 +78,7 @@ def flow_test(
     settings = Settings(n_neighbors=n_neighbors, phase_weight=0, balance_genes=False)
     with job_for("flow test", adata, _request(adata, key, inputs), settings, random_state, device) as job:
         scores = flow_scores(job.prepared, groups.codes, n_groups, n_nulls, job.rng, job.run)
-    real = scores[:, 0]
-    columns = {
-        "score": real,
-        "null": scores[:, 1:].mean(axis=1),
-        "pvalue": np.mean(scores >= real[:, None] * (1 - 1e-5), axis=1),  # ties count, whatever the rounding
-    }
+    columns = {"score": scores[:, 0], "null": scores[:, 1:].mean(axis=1), "pvalue": p_values(scores)}
     return pd.DataFrame(columns, index=groups.categories.rename(groupby))
 
 
@@ -87,6 +86,8 @@ def flow_transitions(
     adata: AnnData,
     groupby: str,
     *,
+    max_pvalue: float = 0.05,
+    return_uncertainty: bool = False,
     n_neighbors: int = 30,
     key: str = NAME,
     random_state: RandomState = 0,
@@ -101,6 +102,10 @@ def flow_transitions(
         As for `tl.flowartist`.
     groupby
         A column of `obs`.
+    max_pvalue
+        Flows with weaker support are reported as zero. 1 keeps them all.
+    return_uncertainty
+        Return a row for each pair of groups that touch, however weak its flow.
     n_neighbors, key, random_state, device, **inputs
         As for `tl.flow_test`.
 
@@ -108,9 +113,25 @@ def flow_transitions(
     -------
     An antisymmetric table, positive where cells flow from the row's group to the column's. An entry is the net number
     of cells that velocities move across in one step of the walk, as a share of the smaller of the two groups.
+
+    With `return_uncertainty`, a table indexed by "from" and "to", with that `flow`, its `stderr` over cells, and a
+    one-sided `pvalue`. That is small only if the cells at the border agree, and so do the genes. As in `tl.flow_test`,
+    the counts judge velocities that come from splicing, and must then also show motion in one of the two groups.
     """
+    check_number("max_pvalue", max_pvalue, low=0, high=1)
     groups, settings = read_groups(adata, groupby), Settings(n_neighbors=n_neighbors)
-    require_memory(32 * len(groups.categories) ** 2, f"A table of {len(groups.categories):,} groups", "Use fewer.")
+    names = groups.categories
+    require_memory(64 * len(names) ** 2, f"A table of {len(names):,} groups", "Use fewer.")
     with job_for("flow between groups", adata, _request(adata, key, inputs), settings, random_state, device) as job:
-        flow = net_flow(job.prepared, groups.codes, len(groups.categories))
-    return pd.DataFrame(flow, index=groups.categories.rename("from"), columns=groups.categories.rename("to"))
+        flow, error = net_flow(job.prepared, groups.codes, len(names))
+        z = crossing_z_scores(job.prepared, groups.codes, len(names), job.rng, job.run) * np.sign(flow)
+        pvalue = ndtr(-np.minimum(z, divide(np.abs(flow), error)))
+        if job.prepared.dataset.splicing:  # as on the map, a direction counts only where there is motion
+            at_rest = p_values(np.abs(flow_scores(job.prepared, groups.codes, len(names), 999, job.rng, job.run)))
+            pvalue = np.maximum(pvalue, np.minimum(2 * np.minimum.outer(at_rest, at_rest), 1))
+    if not return_uncertainty:
+        supported = np.where(np.where(flow > 0, pvalue, pvalue.T) <= max_pvalue, flow, 0)
+        return pd.DataFrame(supported, index=names.rename("from"), columns=names.rename("to"))
+    pairs = np.nonzero(flow > 0)
+    index = pd.MultiIndex.from_arrays([names[side] for side in pairs], names=["from", "to"])
+    return pd.DataFrame({"flow": flow[pairs], "stderr": error[pairs], "pvalue": pvalue[pairs]}, index=index)

@@ -1,6 +1,7 @@
 """Learn a map with its field, or a field alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,18 +15,20 @@ from .._anndata.read import Request
 from .._anndata.store import check_writable, records, writable, write_flow
 from .._core.fit import Fit, fit_field_on, fit_map
 from .._core.settings import settings_for
-from .._logging import HINT, log
+from .._logging import HINT, WARNING, log
 from ._common import Job, RandomState, job_for
 
 
 def _write(adata: AnnData, keys: Keys, job: Job, fit: Fit, params: dict[str, Any], *, copy: bool) -> AnnData | None:
     space = job.prepared.space
-    record = {"params": job.params | params, "history": fit.history}
+    record = {"params": job.params | params, "history": fit.history, "judge": job.source.judge}
     if fit.model is not None:
         record["model"] = model_to_dict(fit.model, job.source)
     transitions, target = space.walk.matrix(), writable(adata, copy=copy)
     write_flow(target, keys, fit.flow, record, {"speed": space.parts["speed"]}, new_layout=fit.model is not None)
     target.obsp[keys.of("transitions")] = transitions
+    if objection := replace(fit.flow, judge=job.source.judge).objection():
+        log(WARNING, f"WARNING: {objection}")
     added = f"obsm[{keys.layout!r}], " * (fit.model is not None) + f"obsm[{keys.arrows!r}]"
     log(
         HINT,
@@ -43,6 +46,7 @@ def flowartist(
     neighbors_key: str | None = None,
     gene_subset: str | Sequence[Any] | NDArray | None = None,
     counts: bool | None = None,
+    audit: bool | None = None,
     n_neighbors: int | None = None,
     n_components: int = 2,
     preset: Literal["default", "paper"] = "default",
@@ -54,7 +58,7 @@ def flowartist(
 ) -> AnnData | None:
     """Learn a map of the cells and a vector field on it, together.
 
-    Without velocities, steady-state ones are estimated from spliced and unspliced counts, in private.
+    Without velocities, they are estimated from the counts in private, as by `tl.velocity`.
 
     Parameters
     ----------
@@ -73,6 +77,9 @@ def flowartist(
         The genes whose velocities count: names, a mask or a column of `var`. By default those the estimator flags.
     counts
         Whether the positions are counts, to be compared on a log scale. By default their values tell.
+    audit
+        Whether the spliced and unspliced counts must confirm given velocities for a line to be drawn. By default they
+        must if the velocities were estimated from splicing.
     n_neighbors
         Number of neighbours of each cell: 30, or 200 in the paper preset.
     n_components
@@ -99,7 +106,7 @@ def flowartist(
     `obsm["velocity_flowartist"]`
         The field at each cell, also under `f"{vkey}_flowartist"`. Its length is not speed.
     `obs["flowartist_confidence"]`
-        From 0 to 1: how far the cell's own velocity supports its arrow, against chance.
+        From 0 to 1: how far the counts, or else the cell's own velocity, support its arrow against chance.
     `obs["flowartist_speed"]`
         Length of the velocity in gene space.
     `obsp["flowartist_transitions"]`
@@ -117,7 +124,7 @@ def flowartist(
         raise ValueError(msg)
     options |= {} if n_neighbors is None else {"n_neighbors": n_neighbors}
     settings = settings_for(preset, {"n_components": n_components, **options})
-    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts)
+    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit)
     with job_for("FlowArtist map", adata, request, settings, random_state, device) as job:
         fit = fit_map(job.prepared, settings, job.rng, job.run)
     return _write(adata, keys, job, fit, {"preset": preset, "n_steps": len(fit.history["distance"])}, copy=copy)
@@ -133,6 +140,7 @@ def flow_field(
     neighbors_key: str | None = None,
     gene_subset: str | Sequence[Any] | NDArray | None = None,
     counts: bool | None = None,
+    audit: bool | None = None,
     n_neighbors: int = 30,
     n_components: int | None = None,
     random_state: RandomState = 0,
@@ -152,7 +160,7 @@ def flow_field(
         The layout in `obsm`, with or without its leading "X_", in any units. It stays as it is.
     n_components
         How many of its columns to use: 2 or 3. By default all of a 3-D layout, and otherwise the first two.
-    vkey, xkey, use_rep, neighbors_key, gene_subset, counts, n_neighbors, random_state, device, copy, **options
+    vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit, n_neighbors, random_state, device, copy, **options
         As for `tl.flowartist`.
 
     Returns
@@ -168,7 +176,7 @@ def flow_field(
     if layout.shape[1] < n_components or (len(layout) and not np.ptp(layout[:, :n_components], axis=0).any()):
         msg = f"`obsm[{keys.layout!r}]` must spread the cells over {n_components} columns."
         raise ValueError(msg)
-    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts)
+    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit)
     with job_for(f"flow on {keys.basis!r}", adata, request, settings, random_state, device) as job:
         fit = fit_field_on(layout[:, :n_components], job.prepared, settings, job.rng, job.run)
     return _write(adata, keys, job, fit, {}, copy=copy)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._anndata.keys import by_cell
 from .._anndata.store import read_flow
-from .._core.field import MIN_CONFIDENCE, Field
+from .._core.field import MIN_CONFIDENCE
 from .._core.streamlines import SIGNS, Direction, Tracer
 from .._logging import warn
 
@@ -64,8 +64,7 @@ def trace(
         msg = f"`min_confidence` lies in [0, 1] and `max_length` in (0, 100], not {min_confidence} and {max_length}."
         raise ValueError(msg)
     cells = _cell_indices(adata, start)
-    flow = read_flow(adata, basis, vkey)
-    field = Field(flow.positions, flow.arrows, flow.confidence)
+    field = (flow := read_flow(adata, basis, vkey)).field()
     tracer = Tracer(field, direction, min_confidence, max_length=max_length, steering=_STEERING)
     paths = [field.frame.to_map(path) for path in tracer.paths(field.frame.to_unit(flow.positions[cells]))]
     if all(len(path) == 1 for path in paths):

@@ -1,0 +1,129 @@
+"""Whether the counts show motion, and which way.
+
+A moving gene turns in its phase portrait, since unspliced counts lead spliced ones. Each gene has one vote, and a
+null gives the votes random signs. Sums of votes have the real sum and then the nulls' along their last axis, so that
+pooling cells pools the nulls too.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from .anchors import Anchors
+from .arrays import divide, dot, exact_product, norm, row_normalized
+from .blocks import map_blocks
+from .matrices import Matrix
+from .neighbors import Graph
+from .resting import Remainder, RestingModel
+from .runtime import Runtime
+
+N_NULLS = 64
+SHRINKAGE = 0.25
+LOCAL_STEPS, REGIONAL_STEPS = 3, 60
+REGIONAL_Z = (2.2, 3.2)  # a region's motion rises from none to certain between these z-scores
+
+# However many cells are pooled, the resting model is never exact. These errors are shares of the expected counts.
+GENE_ERROR = 0.05  # each gene's own
+SHARED_ERROR = 0.004  # one that pushes all genes the same way
+
+
+@dataclass(frozen=True)
+class Splicing:
+    """Neighbour averages of the `spliced` and `unspliced` counts, and the `model` of what they would be at rest."""
+
+    spliced: Matrix
+    unspliced: Matrix
+    model: RestingModel
+
+    @property
+    def matrices(self) -> dict[str, Matrix]:
+        """Both kinds of averages."""
+        return {"spliced": self.spliced, "unspliced": self.unspliced}
+
+
+def random_signs(n_genes: int, n_nulls: int, rng: np.random.Generator) -> NDArray:
+    """Return (genes, 1 + n_nulls) signs; the first column changes nothing."""
+    signs = rng.choice(np.array([-1, 1], np.float32), (n_genes, 1 + n_nulls))
+    signs[:, 0] = 1
+    return signs
+
+
+def phase_turning(model: RestingModel, remainder: Remainder, steps: NDArray) -> tuple[NDArray, NDArray]:
+    """Return each gene's vote (n, c, genes) for motion along `steps` (n, c, d), and the model's error (n,) in the sum.
+
+    With x a gene's expression less its mean and r its remainder, the vote is r dx - x dr: the area swept in the phase
+    portrait. Adding any multiple of x to r leaves it the same, so a wrong ratio casts no vote. The error is a variance.
+    """
+    loadings, flat = model.geometry.loadings, steps.reshape(-1, steps.shape[2])
+    expression_change, remainder_change = (
+        (flat @ m).reshape(*steps.shape[:2], -1) for m in (loadings.T, model.response)
+    )
+    expression = exact_product(remainder.coordinates, loadings.T) * remainder.values.any(axis=1, keepdims=True)
+    votes = expression_change * remainder.values[:, None]
+    votes -= np.multiply(remainder_change, expression[:, None], out=remainder_change)
+    expression_change *= (np.maximum(remainder.expected, 0) / remainder.noise)[:, None]
+    own, shared = dot(expression_change, expression_change), np.abs(expression_change).sum(axis=2) ** 2
+    return votes, (GENE_ERROR**2 * own + SHARED_ERROR**2 * shared).mean(axis=1)
+
+
+def null_covariance(sums: NDArray) -> NDArray:
+    """Return the covariance (n, c, c) of the nulls among `sums` (n, c, 1 + nulls).
+
+    It is shrunk towards a sphere: across a thin branch both the sums and their nulls are tiny, and mean nothing.
+    """
+    covariance = (sums[..., 1:] @ sums[..., 1:].transpose(0, 2, 1)).astype(np.float64) / (sums.shape[2] - 1)
+    variance = np.einsum("ncc->n", covariance) / sums.shape[1]
+    return (1 - SHRINKAGE) * covariance + (SHRINKAGE * variance + 1e-200)[:, None, None] * np.eye(sums.shape[1])
+
+
+def strengths(sums: NDArray, model_error: NDArray) -> NDArray:
+    """Return the length (n, 1 + nulls) of the `sums` (n, c, 1 + nulls) in standard deviations of the null.
+
+    Each null takes its best direction, as the real arrow does. Only the real sum has to exceed the model's error too.
+    """
+    covariance = null_covariance(sums)
+    variance = np.einsum("ncc->n", covariance) / sums.shape[1]
+    lengths = np.sqrt(np.einsum("ncm,ncm->nm", sums, np.linalg.inv(covariance) @ sums))
+    lengths[:, 0] *= np.sqrt(variance / (variance + model_error))
+    return lengths.astype(np.float32)
+
+
+def _summed_votes(model: RestingModel, signs: NDArray, blocks: dict[str, NDArray]) -> tuple[NDArray, NDArray]:
+    votes, error = phase_turning(model, model.remainder(blocks["spliced"], blocks["unspliced"]), blocks["gradients"])
+    return (votes.reshape(-1, len(signs)) @ signs).reshape(len(votes), -1), error
+
+
+def _diffused(walk: sp.csr_matrix, values: NDArray, n_steps: int) -> NDArray:
+    for _ in range(n_steps):
+        values = walk @ values
+    return values
+
+
+def motion_on_map(
+    splicing: Splicing, gradients: NDArray, graph: Graph, anchors: Anchors, run: Runtime
+) -> tuple[NDArray, NDArray, NDArray]:
+    """Return the counts' support (n, c) along the map's axes, its null covariance (n, c, c), and their motion (n,).
+
+    `gradients` (n, c, d) are those of the model's components. One neighbourhood rarely proves motion, so the support
+    only says which way. The motion, from 0 to 1, says whether the whole region around a cell has more than its nulls.
+    """
+    model, (n_cells, n_axes) = splicing.model, gradients.shape[:2]
+    signs = random_signs(len(model.genes), N_NULLS, np.random.default_rng(0))
+    matrices = {**splicing.matrices, "gradients": gradients}
+    sums, error = map_blocks(partial(_summed_votes, model, signs), matrices, run, "weighing the evidence")
+
+    edges = anchors.merged(graph.neighbors, graph.present.astype(np.float32))
+    walk = row_normalized(edges + edges.T)
+    size = walk @ anchors.centroids(norm(sums))  # so that a few loud cells cannot speak for their surroundings
+    sums = _diffused(walk, divide(anchors.centroids(sums), size[:, None]), LOCAL_STEPS).reshape(len(size), n_axes, -1)
+    error = walk @ divide(anchors.centroids(error), size**2)
+
+    regional = _diffused(walk, strengths(sums, error), REGIONAL_STEPS)
+    z = divide(regional[:, 0] - regional[:, 1:].mean(axis=1), regional[:, 1:].std(axis=1))
+    covariance = null_covariance(sums) + error[:, None, None] * np.eye(n_axes)
+    by_anchor = sums[..., 0], covariance.reshape(len(size), -1), np.interp(z, REGIONAL_Z, [0, 1])
+    support, covariance, motion = (anchors.weights @ values.astype(np.float64) for values in by_anchor)
+    return support, covariance.reshape(n_cells, n_axes, n_axes), motion.clip(0, 1)

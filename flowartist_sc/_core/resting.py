@@ -1,0 +1,186 @@
+"""What cells at rest would show in their unspliced counts. Velocity is the remainder.
+
+At rest a gene's unspliced counts are `ratio * spliced + background`, and each cell scales the two terms in its own way.
+Labelled RNA fits the same model, with the total counts as spliced and the new ones as unspliced.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from .arrays import divide, dot, exact_product, sample_rows
+from .neighbors import nearest, smoothing_walk
+from .projection import Reduction, fit_geometry
+
+FITTING_CELLS = 2000
+MIN_GENES = 10
+MIN_SPLICED, MIN_UNSPLICED = 0.05, 0.02  # mean molecules per cell
+N_COMPONENTS = 40
+OVERDISPERSION = 0.2
+CONTRAST_STEPS = 16
+
+
+class Remainder(NamedTuple):
+    """What rest does not explain in some cells: `values` (n, genes), in units of the counts' `noise`.
+
+    `expected` are the unspliced counts at rest, and `coordinates` (n, d) the cells' principal components.
+    """
+
+    values: NDArray
+    noise: NDArray
+    expected: NDArray
+    coordinates: NDArray
+
+    def pooled(self, weights: sp.csr_matrix) -> "Remainder":
+        """Average the cells by `weights` (pools, n)."""
+        return Remainder(*(weights @ values for values in self))
+
+
+@dataclass(frozen=True)
+class RestingModel:
+    """A line for each of the `genes`, and what is needed to take technical effects out of its residuals.
+
+    `geometry` gives the principal components of these genes. `contrast` (m,) is how much further from the average cell
+    the unspliced counts lie than the spliced, in the wide surroundings of the `landmarks` (m, d). `response`
+    (d, genes) is the regression of the remainder on the components.
+    """
+
+    geometry: Reduction
+    ratio: NDArray
+    background: NDArray
+    mean_unspliced: NDArray
+    landmarks: NDArray
+    contrast: NDArray
+    response: NDArray
+
+    @property
+    def genes(self) -> NDArray:
+        """The columns that have enough counts to be modelled."""
+        return self.geometry.columns
+
+    def remainder(self, spliced: NDArray, unspliced: NDArray) -> Remainder:
+        """Return what rest does not explain in rows of neighbour averages.
+
+        Ambient RNA dulls the contrast of the spliced counts, by an amount that differs between cells of one state.
+        Motion changes the contrast too, but smoothly. So a cell keeps only the contrast of its wide surroundings.
+        """
+        residual, terms = self._residual(spliced, unspliced)
+        closeness = 2 * residual.coordinates.astype(np.float64) @ self.landmarks.T - dot(self.landmarks, self.landmarks)
+        values = residual.values - self.contrast[closeness.argmax(axis=1), None] * terms[:, 2]
+        gram = terms @ terms.transpose(0, 2, 1)
+        excess = _solve(gram, terms @ values[..., None])[:, 2:]
+        values = residual.values - excess * terms[:, 2]
+        scaling = _solve(gram[:, :2, :2], terms[:, :2] @ values[..., None])
+        values -= (scaling[:, None] @ terms[:, :2])[:, 0]
+        return residual._replace(values=values * residual.values.any(axis=1, keepdims=True))
+
+    def velocities(self, spliced: NDArray, unspliced: NDArray) -> NDArray:
+        """Return the velocities of all columns, in units of unspliced counts; those outside `genes` are zero.
+
+        A line fitted to a gene that only rises takes up part of its motion, which would turn the tips of a trajectory
+        back. Subtracting the transposed `response` makes the direction that of `motion.phase_turning`, which is the
+        same for any slope of the line.
+        """
+        remainder, loadings = self.remainder(spliced, unspliced), self.geometry.loadings
+        correction = exact_product(remainder.coordinates, (loadings @ (self.response @ loadings)).T)
+        correction *= remainder.values.any(axis=1, keepdims=True)
+        velocities = np.zeros(spliced.shape, np.float32)
+        velocities[:, self.genes] = (remainder.values - correction) * remainder.noise
+        return velocities
+
+    def _residual(self, spliced: NDArray, unspliced: NDArray) -> tuple[Remainder, NDArray]:
+        """Return the plain residual, and the terms (n, 3, genes) that a cell can scale: both of rest, and contrast."""
+        loadings = self.geometry.loadings
+        coordinates = exact_product(self.geometry.gene_positions(spliced), loadings)
+        spliced, unspliced = (m.take(self.genes, axis=1).astype(np.float32, copy=False) for m in (spliced, unspliced))
+        terms = np.empty((len(spliced), 3, len(self.genes)), np.float32)
+        terms[:, 0], terms[:, 1] = self.ratio * spliced, self.background
+        expected = terms[:, 0] + self.background
+        residual = _captured_alike(unspliced, expected, self.mean_unspliced) - expected
+        residual *= unspliced.any(axis=1, keepdims=True)
+        noise = _noise(expected, self.mean_unspliced)
+        terms[:, :2] /= noise[:, None]
+        terms[:, 2] = exact_product(coordinates, loadings.T)
+        return Remainder(residual / noise, noise, expected, coordinates), terms
+
+
+def _noise(expected: NDArray, mean_unspliced: NDArray) -> NDArray:
+    """Return the negative binomial s.d. It must not depend on the observed counts, or it would skew the residuals."""
+    level = np.maximum(expected, 0) + 0.1 * mean_unspliced
+    return np.sqrt(level * (1 + OVERDISPERSION * level))
+
+
+def _captured_alike(unspliced: NDArray, expected: NDArray, mean_unspliced: NDArray) -> NDArray:
+    """Scale each cell's unspliced counts to the expected total, in which every gene has about the same say."""
+    weights = 1 / (mean_unspliced + 0.1)
+    return unspliced * divide(dot(expected, weights), dot(unspliced, weights))[:, None]
+
+
+def _solve(gram: NDArray, products: NDArray, ridge: float = 1e-4) -> NDArray:
+    """Solve many small least-squares problems, from their normal equations (n, p, p) and (n, p, 1)."""
+    damped = gram.astype(np.float64) + np.eye(gram.shape[1]) * (ridge * gram + 1e-20)
+    return np.linalg.solve(damped, products)[..., 0].astype(np.float32)
+
+
+def _regress_rows(values: NDArray, *terms: NDArray, ridge: float = 1e-4) -> NDArray:
+    """Return the coefficients (terms, rows) of each row of `values` on the same row of the `terms`."""
+    terms = np.broadcast_arrays(values, *terms)[1:]
+    gram = np.array([[dot(first, second) for second in terms] for first in terms]).transpose(2, 0, 1)
+    return _solve(gram, np.column_stack([dot(term, values) for term in terms])[..., None], ridge).T
+
+
+def _fit_lines(spliced: NDArray, unspliced: NDArray) -> tuple[NDArray, NDArray]:
+    """Fit each gene's ratio and background, in turns with each cell's scaling of them."""
+    mean, one = unspliced.mean(axis=0), np.ones(1, np.float32)
+    expected = np.broadcast_to(mean, unspliced.shape)
+    for _ in range(2):
+        scaled = _captured_alike(unspliced, expected, mean)
+        ratio, background = _regress_rows(scaled.T, spliced.T, one)
+        expected = ratio * spliced + background
+    # Scaling a cell to its depth scales its background too, which has nothing to do with its expression.
+    scaled, noise = _captured_alike(unspliced, expected, mean), _noise(expected, mean)
+    gains = 1 + _regress_rows((scaled - expected) / noise, ratio * spliced / noise, background / noise, ridge=0.01)
+    ratio, background = _regress_rows(scaled.T, spliced.T * gains[0], gains[1])
+    return ratio, background
+
+
+def _wide_contrast(residual: NDArray, terms: NDArray, walk: sp.csr_matrix) -> NDArray:
+    """Average the cells' coefficients of the contrast over many steps of the `walk`, each by its precision."""
+    gram = terms @ terms.transpose(0, 2, 1)
+    own = _solve(gram, terms @ residual[..., None])[:, 2]
+    precision = np.maximum(gram[:, 2, 2] - dot(_solve(gram[:, :2, :2], gram[:, :2, 2:]), gram[:, :2, 2]), 0)
+    sums = np.column_stack([own * precision, precision])
+    for _ in range(CONTRAST_STEPS):
+        sums = walk @ sums
+    return divide(sums[:, 0], sums[:, 1]).astype(np.float32)
+
+
+def fit_resting_model(spliced: NDArray, unspliced: NDArray) -> RestingModel | None:
+    """Fit the model to a sample of neighbour averages; return `None` if too few genes have enough counts."""
+    cells = np.flatnonzero(spliced.any(axis=1) & unspliced.any(axis=1))
+    cells = cells[sample_rows(len(cells), FITTING_CELLS, np.random.default_rng(0))]
+    if len(cells) < 3:
+        return None
+    spliced, unspliced = spliced[cells], unspliced[cells]
+    expressed = (spliced.mean(axis=0) > MIN_SPLICED) & (unspliced.mean(axis=0) > MIN_UNSPLICED)
+    genes = np.flatnonzero(expressed & (np.ptp(spliced, axis=0) > 0))
+    if len(genes) < MIN_GENES:
+        return None
+    geometry = fit_geometry(spliced, genes, kind="counts", seed=0, n_axes=N_COMPONENTS)
+    coordinates = exact_product(geometry.gene_positions(spliced), geometry.loadings)
+    walk = smoothing_walk(nearest(coordinates, coordinates, int(np.clip(len(cells) // 6, 2, 24))).neighbors)
+
+    # Noise in the spliced counts would flatten the lines, so they are fitted to wider averages.
+    pools = walk[:: max(1, len(cells) // 600)]
+    pooled = [pools @ m.take(geometry.columns, axis=1).astype(np.float32, copy=False) for m in (spliced, unspliced)]
+    unset = np.empty(0)
+    model = RestingModel(geometry, *_fit_lines(*pooled), pooled[1].mean(axis=0), coordinates, unset, unset)
+
+    residual, terms = model._residual(spliced, unspliced)
+    model = replace(model, contrast=_wide_contrast(residual.values, terms, walk))
+    centred = coordinates - coordinates.mean(axis=0)
+    covariance = centred.T @ model.remainder(spliced, unspliced).values
+    return replace(model, response=divide(covariance, dot(centred.T, centred.T)[:, None]))
