@@ -84,4 +84,4 @@ def find_audit(
     for role in ("spliced", "unspliced"):
         check_values(role, sample[role], np.arange(len(genes)), rows, counts=True)
     model = fit_resting_model(spliced, unspliced)
-    return Splicing(smoothed[0], smoothed[1], model) if model else None
+    return Splicing(smoothed[0], smoothed[1], model, is_audit=True) if model else None

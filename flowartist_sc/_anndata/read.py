@@ -49,19 +49,19 @@ class Request:
 class Source:
     """A `dataset`, the `places` that its matrices came from, and the names of their `genes`, unless in `obsm`.
 
-    Velocities are `estimated` if we made them just now, and `audited` if the counts judge another tool's.
+    Velocities are `estimated` if we made them just now.
     """
 
     dataset: Dataset
     places: dict[str, Place]
     genes: pd.Index | None
     estimated: bool = False
-    audited: bool = False
 
     @property
     def judge(self) -> Judge:
         """What the arrows' confidence rests on."""
-        return "audit" if self.audited else "counts" if self.dataset.splicing else "velocities"
+        splicing = self.dataset.splicing
+        return "velocities" if splicing is None else "audit" if splicing.is_audit else "counts"
 
     def chosen_genes(self) -> NDArray:
         """Return the selection of genes in a form that can be stored: names, or for `obsm` a mask."""
@@ -181,7 +181,7 @@ def _given_source(
     with naming_bad_values(adata, places, adata.var_names, counts_guessed=True):
         splicing = find_audit(adata, places, near, run, audit=request.audit)
     dataset = Dataset(matrices, flow_genes, near.graph, from_splicing, counts, splicing=splicing)
-    return Source(dataset, places, None if in_obsm else columns, audited=splicing is not None)
+    return Source(dataset, places, None if in_obsm else columns)
 
 
 def read_source(adata: AnnData, request: Request, run: Runtime) -> Source:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .arrays import divide, edge_matrix, membership, norm, row_normalized, sample_rows
 from .diffusion import DiffusionMap, diffusion_map, symmetrized
 from .kernel import Walk
-from .neighbors import interpolation
+from .neighbors import Graph, interpolation
 from .runtime import Runtime, row_slices
 
 N_ANCHORS = 4000
@@ -34,6 +34,11 @@ class Anchors:
     def centroids(self, points: NDArray) -> NDArray:
         """Mean of `points` over the cells of each anchor."""
         return row_normalized(self._membership()) @ points
+
+    def walk(self, graph: Graph) -> sp.csr_matrix:
+        """Return the walk (m, m) that takes any edge of the cells' `graph`, either way."""
+        edges = self.merged(graph.neighbors, graph.present.astype(np.float32))
+        return row_normalized(edges + edges.T)
 
     def _membership(self) -> sp.csr_matrix:
         return membership(self.home, len(self.cells)).T.tocsr()

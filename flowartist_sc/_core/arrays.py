@@ -58,6 +58,13 @@ def row_sums(matrix: sp.spmatrix) -> NDArray:
     return np.asarray(matrix.sum(axis=1)).ravel()
 
 
+def diffused(walk: sp.csr_matrix, values: NDArray, n_steps: int) -> NDArray:
+    """Average `values` over where `n_steps` of the `walk` lead."""
+    for _ in range(n_steps):
+        values = walk @ values
+    return values
+
+
 def row_normalized(affinity: sp.spmatrix) -> sp.csr_matrix:
     """Eq. 1: divide each row by its sum."""
     sums = row_sums(affinity)

@@ -15,9 +15,9 @@ from .field import Field, Sampling
 Judge = Literal["velocities", "counts", "audit"]
 
 NOTEWORTHY_CONTRADICTION = 0.05
-OPPOSING_Z = (0.5, 1.5)
+OPPOSING_Z = (0.8, 1.8)
 POOL = 100
-LOCAL_Z = (0, 2.5)  # in a region that moves, the counts' support for an arrow rises from none to full between these
+LOCAL_Z = (0, 1.8)  # in a region that moves, the counts' support for an arrow rises from none to full between these
 POOL_NODES = 8000
 P_VALUE_BINS = np.array([0, 0.001, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 1])
 

@@ -1,6 +1,6 @@
 """D_manifold of Eq. 4: the distances that the map should keep, for a batch of cells at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -10,10 +10,11 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 
 from .anchors import Anchors
-from .arrays import sample_rows
+from .arrays import divide, sample_rows
 
 N_LANDMARKS = 64
 N_PATHS = 512
+FORK_SHARE = 0.9
 
 
 class Distances(Protocol):
@@ -27,13 +28,15 @@ class Distances(Protocol):
 class Geodesics:
     """Shortest paths along the graph, in a `table` from each anchor to the `landmarks` among them.
 
-    `hops` (h, 2) are the pairs of cells that follow each other on a sample of the paths.
+    `hops` (h, 2) are the pairs of cells that follow each other on a sample of the paths. `previous`
+    (landmarks, m) holds the anchor before each on its path from a landmark, and is negative where there is none.
     """
 
     anchors: Anchors
     landmarks: NDArray
     table: NDArray
     hops: NDArray
+    previous: NDArray
 
     def batch(self, cells: NDArray, neighbors: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
         """Return the landmarks, and the distances to them."""
@@ -44,6 +47,17 @@ class Geodesics:
         """From 0 to 1: paths take many hops along a thin trajectory, and few across clusters."""
         return min(1.0, len(self.hops) / N_PATHS / 50) ** 2
 
+    def stretched(self, time: NDArray, weight: float) -> "Geodesics":
+        """Add the anchors' `time` (m,) as one more axis, on which they lie `weight` apart on average.
+
+        Sister branches have the same times, so between them the delay also counts the way back to their fork.
+        """
+        here, there = time[:, None], time[self.landmarks]
+        to_fork = (np.minimum(here, there) - _least_along_paths(time, self.previous).T).clip(0)
+        delays = (np.abs(here - there) + 2 * FORK_SHARE * to_fork) * (self.previous.T >= 0)
+        table = np.hypot(self.table, weight * divide(delays, delays.mean()))
+        return replace(self, table=(table / table.mean()).astype(np.float32))
+
     def classical_scaling(self, n_components: int) -> NDArray:
         """Lay out the anchors (m, n_components) by landmark MDS, in the units of the table."""
         squared = self.table.astype(np.float64) ** 2
@@ -52,6 +66,15 @@ class Geodesics:
         layout = (axes * np.sqrt(spread))[:, :n_components]
         layout = np.pad(layout, [(0, 0), (0, n_components - layout.shape[1])])
         return layout / cdist(layout, layout[self.landmarks]).mean()
+
+
+def _least_along_paths(values: NDArray, previous: NDArray) -> NDArray:
+    """Return the least of `values` (m,) on the path to each node, in each tree of shortest paths (trees, m)."""
+    ancestors = np.where(previous < 0, np.arange(len(values)), previous)
+    least = np.minimum(values, values[ancestors])
+    while not np.array_equal(further := np.take_along_axis(ancestors, ancestors, axis=1), ancestors):
+        least, ancestors = np.minimum(least, np.take_along_axis(least, ancestors, axis=1)), further
+    return least
 
 
 def _hops(previous: NDArray, rng: np.random.Generator) -> NDArray:
@@ -79,7 +102,9 @@ def geodesics(edge_lengths: sp.spmatrix, anchors: Anchors, centroids: NDArray, r
     span = table[joined].max() or 1.0
     straight = span * np.tanh(cdist(centroids, centroids[landmarks]) / span)
     table = np.where(joined, table, np.hypot(straight, 0.8 * span))
-    return Geodesics(anchors, landmarks, (table / table.mean()).astype(np.float32), anchors.cells[_hops(previous, rng)])
+    return Geodesics(
+        anchors, landmarks, (table / table.mean()).astype(np.float32), anchors.cells[_hops(previous, rng)], previous
+    )
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,10 @@ def _support_by_gene(flow: Reduction, blocks: dict[str, NDArray]) -> tuple[NDArr
     return terms.sum(axis=2), _outer_products(terms)
 
 
+def _local_sizes(graph: Graph, *vectors: NDArray) -> NDArray:
+    return graph.average(graph.average(norm(np.stack(vectors, axis=1)))).T
+
+
 def gather_evidence(prepared: Prepared, layout: NDArray, anchors: Anchors, run: Runtime) -> Evidence:
     """Measure each cell's drift on `layout`, and its support against a null.
 
@@ -67,8 +71,11 @@ def gather_evidence(prepared: Prepared, layout: NDArray, anchors: Anchors, run: 
     if splicing := prepared.dataset.splicing:
         chance = norm(gradients.reshape(len(layout), -1)) / np.sqrt(len(flow.columns))
         gradients = expression_gradients(layout, space.parts["spliced"], space.walk.graph, run)
-        support, covariance, motion = motion_on_map(splicing, gradients, space.walk.graph, anchors, run)
-        return Evidence(drift, support, covariance, len(splicing.model.genes), motion, chance)
+        counted = motion_on_map(splicing, gradients, space.walk.graph, anchors, run)
+        if not splicing.is_audit:  # the votes weigh genes by their noise, and the drift by their swing: use both
+            drift = (drift + counted.own * divide(*_local_sizes(space.walk.graph, drift, counted.own))[:, None]) / 2
+        n_genes = len(splicing.model.genes)
+        return Evidence(drift, counted.support, counted.null_covariance, n_genes, counted.motion, chance)
     if prepared.kind == "coordinates":
         covariance = _outer_products(gradients) * (norm(heading) ** 2 / heading.shape[1])[:, None, None]
         return Evidence(drift, drift, covariance, heading.shape[1])

@@ -1,36 +1,42 @@
 """The whole method: from a prepared dataset to a map, its field, and a model that takes new cells."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .anchors import Anchors, anchor_diffusion_map, anchor_edge_lengths, choose_anchors
-from .arrays import divide, rms
+from .arrays import divide, norm, rms
+from .bridges import find_bridges
 from .cellflow import CellFlow, Evidence, pooled_arrows
+from .course import anchor_motion, anchor_time
 from .dataset import Prepared
 from .diffusion import DiffusionMap
 from .distances import DiffusionDistances, Distances, Geodesics, geodesics
 from .drift import gather_evidence
+from .hidden import hidden_share, turning_plane
+from .kernel import Walk
 from .model import Frame, Model
 from .networks import Embedder, VectorField, new_embedder, new_field
 from .optimizer import History
 from .runtime import Runtime
 from .settings import Settings
-from .spaces import Space
+from .spaces import build_space
 from .training import fit_field, train_together
 
 SCALING_AXES = 8
+THIN = 0.3  # a trajectory this thin already lies along its time
+WELL_SHOWN = 0.12
 
 
 @dataclass(frozen=True)
 class Fit:
-    """The cells' `flow`, the `history` of the losses, and the `model` if the map was learned too."""
+    """The cells' `flow`, the `history` of the losses, the `walk` behind both, and the `model` if the map was learned too."""
 
     flow: CellFlow
     history: History
+    walk: Walk
     model: Model | None = None
 
 
@@ -41,11 +47,17 @@ def _gain(block: NDArray, weight: float, whitening: float = 0) -> NDArray:
     return divide(2 * weight * gain, np.linalg.norm(spread * gain))
 
 
-def _upright(layout: NDArray, arrows: NDArray) -> NDArray:
-    """Return the rotation that lays the long axis flat, with the net flow to the right and the heavier tail up."""
+def _upright(layout: NDArray, arrows: NDArray, prepared: Prepared) -> NDArray:
+    """Return the rotation that lays the long axis flat, with the net flow to the right.
+
+    The other axes rise with the genes that change most along them, which stay the same when the layout changes a
+    little. So does the first, if the flow has no net direction.
+    """
     axes = np.linalg.eigh(np.cov(layout.T))[1][:, ::-1]
-    lean = ((layout @ axes) ** 3).mean(axis=0)
-    lean[0] = arrows.mean(axis=0) @ axes[:, 0]
+    slopes = prepared.reductions["positions"].loadings @ (prepared.space.parts["positions"].T @ (layout @ axes))
+    lean, net_flow = (slopes**3).sum(axis=0), arrows.mean(axis=0) @ axes[:, 0]
+    if abs(net_flow) > 0.05 * rms(arrows):
+        lean[0] = net_flow
     return axes * np.where(lean < 0, -1, 1)
 
 
@@ -56,24 +68,56 @@ def _finished(
     return psi.evaluate(layout, run), history
 
 
+def _distances_along_flow(
+    prepared: Prepared, anchors: Anchors, settings: Settings, rng: np.random.Generator, run: Runtime
+) -> Geodesics:
+    """Measure shortest paths between the anchors, across bridges, and stretch them along the flow's time."""
+    centroids, motion = anchors.centroids(prepared.space.points), np.zeros(len(anchors.cells))
+    edges = anchor_edge_lengths(prepared.space.walk, anchors, centroids)
+    if settings.time_weight or settings.bridge_gaps:
+        motion = anchor_motion(prepared, anchors, rng.spawn(1)[0], run)
+    bridges = sp.csr_matrix(edges.shape)
+    if settings.bridge_gaps and motion.any():
+        starts, ends = find_bridges(prepared, anchors, edges, motion, run).T
+        bridges = sp.csr_matrix((norm(centroids[starts] - centroids[ends]), (starts, ends)), edges.shape)
+    paths = geodesics(edges + bridges, anchors, centroids, rng)
+    weight = settings.time_weight * (1 - paths.thinness / THIN)
+    if weight <= 0 or not motion.any():
+        return paths
+    time, share = anchor_time(prepared, anchors, edges, motion)
+    return paths.stretched(time, weight * share)
+
+
 def _global_structure(
-    space: Space, anchors: Anchors, settings: Settings, rng: np.random.Generator, run: Runtime
+    prepared: Prepared, anchors: Anchors, settings: Settings, rng: np.random.Generator, run: Runtime
 ) -> tuple[DiffusionMap, Geodesics]:
-    """Compute the anchors' diffusion map and shortest paths, side by side."""
-    centroids, (diffusion_rng, path_rng) = anchors.centroids(space.points), rng.spawn(2)
-    stages: list[Callable[[], Any]] = [
-        lambda: anchor_diffusion_map(
-            space.walk,
-            anchors,
-            settings.n_eigenvectors,
-            diffusion_rng,
-            renormalize=settings.renormalize,
-            tolerance=1e-2,
-        ),
-        lambda: geodesics(anchor_edge_lengths(space.walk, anchors, centroids), anchors, centroids, path_rng),
-    ]
-    diffusion, paths = run.map(lambda stage: stage(), stages, "diffusing")
+    """Compute the anchors' diffusion map and, side by side, the distances that their flow asks for."""
+    # A map must hold a cell near those behind it too, so it follows a gentler walk than the one that is exported.
+    walk, (diffusion_rng, path_rng) = prepared.space.walk.tempered(settings.layout_beta_share), rng.spawn(2)
+
+    def diffuse() -> DiffusionMap:
+        size, renormalize = settings.n_eigenvectors, settings.renormalize
+        return anchor_diffusion_map(walk, anchors, size, diffusion_rng, renormalize=renormalize, tolerance=1e-2)
+
+    def measure() -> Geodesics:
+        return _distances_along_flow(prepared, anchors, settings, path_rng, run)
+
+    diffusion, paths = run.map(lambda stage: stage(), [diffuse, measure], "diffusing")
     return diffusion, paths
+
+
+def _hidden_motion(prepared: Prepared, anchors: Anchors, paths: Geodesics, settings: Settings) -> NDArray | None:
+    """Return the cells' coordinates (n, 2) in a plane of motion that a layout of the `paths` would not show well.
+
+    Their root mean square is the share of the plane that would be hidden.
+    """
+    splicing = prepared.dataset.splicing
+    plane = turning_plane(splicing.model) if splicing and settings.cycle_weight else None
+    if plane is None:
+        return None
+    coordinates = prepared.space.parts["spliced"] @ plane
+    share = hidden_share(coordinates[anchors.cells], paths.classical_scaling(settings.n_components))
+    return coordinates * share / rms(coordinates) if share > WELL_SHOWN else None
 
 
 def _start_embedder(
@@ -92,10 +136,16 @@ def _start_embedder(
 
 def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, run: Runtime) -> Fit:
     """Learn the map and its field together."""
-    # A map must hold a cell near those behind it too, so it follows a gentler walk than the one that is exported.
+    anchors = choose_anchors(prepared.space.points, rng, run)
+    diffusion, paths = _global_structure(prepared, anchors, settings, rng, run)
+    if (hidden := _hidden_motion(prepared, anchors, paths, settings)) is not None:
+        stretched = settings.cycle_weight * hidden
+        space = build_space(prepared.space.parts, prepared.dataset.connectivities, settings, rng, run, stretched)
+        if settings.repulsion is None:  # the width of a stretched ring is noise, and needs no room
+            settings = replace(settings, repulsion=settings.repulsion_for(len(hidden)) * (1 - 0.75 * rms(hidden)))
+        prepared, anchors = replace(prepared, space=space), choose_anchors(space.points, rng, run)
+        diffusion, paths = _global_structure(prepared, anchors, settings, rng, run)
     space = replace(prepared.space, walk=prepared.space.walk.tempered(settings.layout_beta_share))
-    anchors = choose_anchors(space.points, rng, run)
-    diffusion, paths = _global_structure(space, anchors, settings, rng, run)
     distances: Distances = paths
     if settings.distances == "diffusion":
         coordinates = diffusion.coordinates()
@@ -118,7 +168,7 @@ def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, ru
     else:
         arrows = psi.evaluate(placed / field_scale, run)
 
-    rotation = _upright(placed - center, arrows)
+    rotation = _upright(placed - center, arrows, prepared)
     frame = Frame(center, rotation * Frame.RADIUS / radius, field_scale, divide(rotation, rms(arrows)))
     confidence = evidence.confidence(arrows)
     flow = CellFlow(frame.positions(placed), frame.arrows(arrows), confidence, evidence.transformed(rotation))
@@ -126,7 +176,8 @@ def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, ru
         name: part[anchors.cells] for name, part in space.parts.items() if name not in ("flow", "speed", "spliced")
     }
     stored |= {"graph": graph_features, "confidence": anchors.centroids(confidence)}
-    return Fit(flow, history, Model(prepared.reductions, space.transforms, stored, xi.arrays(), psi.arrays(), frame))
+    model = Model(prepared.reductions, space.transforms, stored, xi.arrays(), psi.arrays(), frame)
+    return Fit(flow, history, prepared.space.walk, model)
 
 
 def fit_field_on(
@@ -139,4 +190,4 @@ def fit_field_on(
     psi = new_field(layout.shape[1], settings.n_frequencies, rng).to(run.device)
     arrows, history = _finished(psi, centred / radius, evidence, rng, run)
     in_layout_units = divide(arrows, rms(arrows)) * radius / Frame.RADIUS
-    return Fit(CellFlow(layout, in_layout_units, evidence.confidence(arrows), evidence), history)
+    return Fit(CellFlow(layout, in_layout_units, evidence.confidence(arrows), evidence), history, prepared.space.walk)

@@ -7,13 +7,14 @@ pooling cells pools the nulls too.
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .anchors import Anchors
-from .arrays import divide, dot, exact_product, norm, row_normalized
+from .arrays import diffused, divide, dot, exact_product, norm
 from .blocks import map_blocks
 from .matrices import Matrix
 from .neighbors import Graph
@@ -32,16 +33,33 @@ SHARED_ERROR = 0.004  # one that pushes all genes the same way
 
 @dataclass(frozen=True)
 class Splicing:
-    """Neighbour averages of the `spliced` and `unspliced` counts, and the `model` of what they would be at rest."""
+    """Neighbour averages of the `spliced` and `unspliced` counts, and the `model` of what they would be at rest.
+
+    With `is_audit` the velocities are another tool's, and not this model's.
+    """
 
     spliced: Matrix
     unspliced: Matrix
     model: RestingModel
+    is_audit: bool = False
 
     @property
     def matrices(self) -> dict[str, Matrix]:
         """Both kinds of averages."""
         return {"spliced": self.spliced, "unspliced": self.unspliced}
+
+
+class MapMotion(NamedTuple):
+    """Each cell's `own` votes (n, c), and the `support` (n, c) of its surroundings with its `null_covariance`.
+
+    One neighbourhood rarely proves motion, so these only say which way. `motion` (n,), from 0 to 1, says whether the
+    whole region around the cell has more of it than its nulls.
+    """
+
+    own: NDArray
+    support: NDArray
+    null_covariance: NDArray
+    motion: NDArray
 
 
 def random_signs(n_genes: int, n_nulls: int, rng: np.random.Generator) -> NDArray:
@@ -96,34 +114,27 @@ def _summed_votes(model: RestingModel, signs: NDArray, blocks: dict[str, NDArray
     return (votes.reshape(-1, len(signs)) @ signs).reshape(len(votes), -1), error
 
 
-def _diffused(walk: sp.csr_matrix, values: NDArray, n_steps: int) -> NDArray:
-    for _ in range(n_steps):
-        values = walk @ values
-    return values
+def regional_motion(walk: sp.csr_matrix, scores: NDArray) -> NDArray:
+    """Rate from 0 to 1 how far the `scores` (m, 1 + nulls) in the wide region around each node exceed their nulls."""
+    regional = diffused(walk, scores.astype(np.float32), REGIONAL_STEPS).astype(np.float64)
+    z = divide(regional[:, 0] - regional[:, 1:].mean(axis=1), regional[:, 1:].std(axis=1))
+    return np.interp(z, REGIONAL_Z, [0, 1])
 
 
-def motion_on_map(
-    splicing: Splicing, gradients: NDArray, graph: Graph, anchors: Anchors, run: Runtime
-) -> tuple[NDArray, NDArray, NDArray]:
-    """Return the counts' support (n, c) along the map's axes, its null covariance (n, c, c), and their motion (n,).
-
-    `gradients` (n, c, d) are those of the model's components. One neighbourhood rarely proves motion, so the support
-    only says which way. The motion, from 0 to 1, says whether the whole region around a cell has more than its nulls.
-    """
+def motion_on_map(splicing: Splicing, gradients: NDArray, graph: Graph, anchors: Anchors, run: Runtime) -> MapMotion:
+    """Sum the votes along a map's axes, given the `gradients` (n, c, d) of the model's components there."""
     model, (n_cells, n_axes) = splicing.model, gradients.shape[:2]
     signs = random_signs(len(model.genes), N_NULLS, np.random.default_rng(0))
     matrices = {**splicing.matrices, "gradients": gradients}
     sums, error = map_blocks(partial(_summed_votes, model, signs), matrices, run, "weighing the evidence")
 
-    edges = anchors.merged(graph.neighbors, graph.present.astype(np.float32))
-    walk = row_normalized(edges + edges.T)
+    walk = anchors.walk(graph)
+    own = sums.reshape(n_cells, n_axes, -1)[..., 0].astype(np.float64)
     size = walk @ anchors.centroids(norm(sums))  # so that a few loud cells cannot speak for their surroundings
-    sums = _diffused(walk, divide(anchors.centroids(sums), size[:, None]), LOCAL_STEPS).reshape(len(size), n_axes, -1)
+    sums = diffused(walk, divide(anchors.centroids(sums), size[:, None]), LOCAL_STEPS).reshape(len(size), n_axes, -1)
     error = walk @ divide(anchors.centroids(error), size**2)
 
-    regional = _diffused(walk, strengths(sums, error), REGIONAL_STEPS)
-    z = divide(regional[:, 0] - regional[:, 1:].mean(axis=1), regional[:, 1:].std(axis=1))
     covariance = null_covariance(sums) + error[:, None, None] * np.eye(n_axes)
-    by_anchor = sums[..., 0], covariance.reshape(len(size), -1), np.interp(z, REGIONAL_Z, [0, 1])
+    by_anchor = sums[..., 0], covariance.reshape(len(size), -1), regional_motion(walk, strengths(sums, error))
     support, covariance, motion = (anchors.weights @ values.astype(np.float64) for values in by_anchor)
-    return support, covariance.reshape(n_cells, n_axes, n_axes), motion.clip(0, 1)
+    return MapMotion(own, support, covariance.reshape(n_cells, n_axes, n_axes), motion.clip(0, 1))

@@ -103,21 +103,21 @@ class Reduction:
         return rates
 
 
-def _sketch(values: NDArray, n_rows: int, seed: int) -> NDArray:
+def _sketch(values: NDArray, n_rows: int, seed: int, n_rounds: int) -> NDArray:
     """Mix the rows into a few with nearly the same leading components (Halko et al.'s randomised range finder).
 
     scikit-learn has this too, but importing it would add a third to the time of a small fit.
     """
     basis = np.random.default_rng(seed).standard_normal((values.shape[1], n_rows), dtype=np.float32)
-    for _ in range(2):
+    for _ in range(n_rounds):
         basis = np.linalg.qr(values.T @ (values @ basis))[0]
     return np.linalg.qr(values @ basis)[0].T @ values
 
 
-def _principal_axes(values: NDArray, n_axes: int, seed: int) -> NDArray:
+def _principal_axes(values: NDArray, n_axes: int, seed: int, n_rounds: int = 2) -> NDArray:
     """Return (features, at most n_axes) orthonormal axes, without those along which nothing varies."""
     if min(values.shape) > 2 * n_axes:
-        values = _sketch(values, n_axes + 10, seed)
+        values = _sketch(values, n_axes + 10, seed, n_rounds)
     _, spread, axes = np.linalg.svd(values, full_matrices=False)
     rank = max(3, np.count_nonzero(spread > 1e-5 * spread[0]))
     return np.ascontiguousarray(axes[: min(n_axes, rank)].T)
@@ -145,7 +145,8 @@ def fit_geometry(
     if kind != "coordinates" and len(columns) > GEOMETRY_GENES:
         variable = np.sort(np.argsort(-reduction.spread)[:GEOMETRY_GENES])
         reduction, values = _centred(sample, columns[variable], log=kind == "counts")
-    return replace(reduction, loadings=_principal_axes(values, n_axes, seed))
+    is_noisy = np.count_nonzero(sample[:64]) < 0.8 * sample[:64].size  # raw counts' last components barely stand out
+    return replace(reduction, loadings=_principal_axes(values, n_axes, seed, n_rounds=5 if is_noisy else 2))
 
 
 def fit_flow(

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from .arrays import divide, dot, exact_product, sample_rows
+from .arrays import diffused, divide, dot, exact_product, sample_rows
 from .neighbors import nearest, smoothing_walk
 from .projection import Reduction, fit_geometry
 
@@ -152,9 +152,7 @@ def _wide_contrast(residual: NDArray, terms: NDArray, walk: sp.csr_matrix) -> ND
     gram = terms @ terms.transpose(0, 2, 1)
     own = _solve(gram, terms @ residual[..., None])[:, 2]
     precision = np.maximum(gram[:, 2, 2] - dot(_solve(gram[:, :2, :2], gram[:, :2, 2:]), gram[:, :2, 2]), 0)
-    sums = np.column_stack([own * precision, precision])
-    for _ in range(CONTRAST_STEPS):
-        sums = walk @ sums
+    sums = diffused(walk, np.column_stack([own * precision, precision]), CONTRAST_STEPS)
     return divide(sums[:, 0], sums[:, 1]).astype(np.float32)
 
 

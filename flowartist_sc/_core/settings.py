@@ -24,6 +24,10 @@ class Settings:
     shared_neighbors: bool = True
     renormalize: bool = True
     n_eigenvectors: int = 32
+    # the flow's say in the layout
+    time_weight: float = 1.5
+    bridge_gaps: bool = True
+    cycle_weight: float = 4.0
     # networks
     graph_input: bool = True
     n_frequencies: int = 48
@@ -110,6 +114,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "shared_neighbors": False,
         "renormalize": False,
         "n_eigenvectors": 16,
+        "time_weight": 0.0,
+        "bridge_gaps": False,
+        "cycle_weight": 0.0,
         "graph_input": False,
         "n_frequencies": 0,
         "distances": "diffusion",

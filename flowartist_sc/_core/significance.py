@@ -11,7 +11,7 @@ from .dataset import Prepared
 from .motion import Splicing, phase_turning, random_signs, strengths
 from .neighbors import nearest, smoothing_walk
 from .resting import Remainder
-from .runtime import Runtime
+from .runtime import Runtime, stack
 
 PATCH_CELLS = 8
 LOCAL_AXES = 3
@@ -56,7 +56,7 @@ def _scores_under_sign_flips(
 
 def _velocity_scores(
     prepared: Prepared, labels: NDArray, n_groups: int, n_nulls: int, rng: np.random.Generator, run: Runtime
-) -> NDArray:
+) -> tuple[NDArray, NDArray]:
     """Score the mean squared cosine between the velocity of a small patch of cells and the steps to its neighbours.
 
     A null gives each gene a random sign, the same in all cells; coordinates are rotated instead. Both keep the
@@ -72,13 +72,13 @@ def _velocity_scores(
         scores = _scores_under_rotation(axes, patches @ prepared.space.parts["heading"], n_nulls, rng)
     else:
         scores = _scores_under_sign_flips(axes, prepared, patches, n_nulls, rng, run)
-    return row_normalized(membership(labels[centers], n_groups).T) @ scores
+    return centers, scores
 
 
 def _motion_in_group(
     prepared: Prepared, splicing: Splicing, cells: NDArray, remainder: Remainder, signs: NDArray, stride: int
 ) -> NDArray:
-    """Return the mean strength of the counts' motion (1 + nulls,); the real one is negative against the velocities."""
+    """Score the strength of the counts' motion; the real scores are negative if it runs against the velocities."""
     space = prepared.space
     neighbors = nearest(space.points[cells], space.points[cells], min(len(cells), 30)).neighbors
     walk = smoothing_walk(neighbors)
@@ -94,7 +94,8 @@ def _motion_in_group(
     drift = dot(weights @ flow, (patches @ space.parts["heading"][cells])[:, None])
     scores = strengths(sums, error)
     agreement = divide(dot(unit(drift), sums[..., 0]), norm(sums[..., 0])) @ scores[:, 0]
-    return scores.mean(axis=0) * np.r_[np.sign(agreement), np.ones(signs.shape[1] - 1)]
+    scores[:, 0] *= np.sign(agreement)
+    return scores
 
 
 def p_values(scores: NDArray) -> NDArray:
@@ -102,10 +103,10 @@ def p_values(scores: NDArray) -> NDArray:
     return np.mean(scores >= scores[:, :1] - 1e-5 * np.abs(scores[:, :1]), axis=1)
 
 
-def flow_scores(
+def patch_scores(
     prepared: Prepared, labels: NDArray, n_groups: int, n_nulls: int, rng: np.random.Generator, run: Runtime
-) -> NDArray:
-    """Return (groups, 1 + n_nulls): each group's real score, then that of each null.
+) -> tuple[NDArray, NDArray]:
+    """Return the centres (p,) of some patches in each group, and their scores (p, 1 + n_nulls), the real one first.
 
     As on the map, the counts are the judge of velocities that come from splicing.
     """
@@ -116,9 +117,17 @@ def flow_scores(
     sampled = np.unique(np.concatenate(groups))
     counts, signs = take_rows(splicing.matrices, sampled, run), random_signs(len(splicing.model.genes), n_nulls, rng)
 
-    def score(cells: NDArray) -> NDArray:
+    def score(cells: NDArray) -> tuple[NDArray, NDArray]:
         rows, stride = np.searchsorted(sampled, cells), 1 + len(cells) // max(COUNTED_PATCHES // n_groups, 32)
         remainder = splicing.model.remainder(counts["spliced"][rows], counts["unspliced"][rows])
-        return _motion_in_group(prepared, splicing, cells, remainder, signs, stride)
+        return cells[::stride], _motion_in_group(prepared, splicing, cells, remainder, signs, stride)
 
-    return np.array(run.map(score, groups, "testing groups"))
+    return stack(run.map(score, groups, "testing groups"))
+
+
+def flow_scores(
+    prepared: Prepared, labels: NDArray, n_groups: int, n_nulls: int, rng: np.random.Generator, run: Runtime
+) -> NDArray:
+    """Return (groups, 1 + n_nulls): the mean of each group's `patch_scores`."""
+    centers, scores = patch_scores(prepared, labels, n_groups, n_nulls, rng, run)
+    return row_normalized(membership(labels[centers], n_groups).T) @ scores

@@ -86,11 +86,13 @@ def build_space(
     settings: Settings,
     rng: np.random.Generator,
     run: Runtime,
+    stretched: NDArray | None = None,
 ) -> Space:
     """Find each cell's neighbours and weigh them by the flashlight kernel.
 
     A user's `connectivities` (n, n) or "representation" decides who is near whom. Velocities then have no
-    say unless `phase_weight` is set, since they differ between batches too.
+    say unless `phase_weight` is set, since they differ between batches too. `stretched` (n, 2) are coordinates to
+    add to those of expression, in units of their spread.
     """
     parts, graph = dict(projected), None
     if settings.kernel == "adaptive":  # a neighbourhood that holds most of a small sample has no direction
@@ -104,6 +106,13 @@ def build_space(
         transforms = {"averaged": _scaled(parts["averaged"])}
     elif integrated:
         transforms = {"representation": _scaled(parts["representation"])}
+
+    if stretched is not None:
+        # The cell's own counts place it best: its neighbours so far were chosen with little regard to these axes.
+        name = list(transforms)[-1]
+        axes = np.linalg.lstsq(parts[name], stretched)[0]
+        scale = rms(stretched) * rms(phase_points(parts, transforms)) / rms(parts[name] @ axes)
+        transforms[name] = np.column_stack([transforms[name], scale * axes]).astype(np.float32)
 
     weight = 0.0
     if settings.phase_weight or (settings.phase_weight is None and not integrated):

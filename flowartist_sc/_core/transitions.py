@@ -17,14 +17,11 @@ BORDER_DEPTH = 4  # steps into each group; the border alone holds too few molecu
 
 
 class Borders(NamedTuple):
-    """The pairs of groups that touch, `first` < `second`, each (pairs,).
+    """`cells` (borders, n) averages over the cells near each border.
 
-    `cells` (pairs, n) averages over the cells near a border. `crossing` (pairs, n) subtracts the mean of those in the
-    first group from the mean of those in the second.
+    `crossing` (borders, n) subtracts the mean of the cells on its first side from the mean of those on its second.
     """
 
-    first: NDArray
-    second: NDArray
     cells: sp.csr_matrix
     crossing: sp.csr_matrix
 
@@ -51,7 +48,8 @@ def _wander(cells: NDArray, neighbors: NDArray, labels: NDArray, rng: np.random.
     return cells
 
 
-def _borders(neighbors: NDArray, labels: NDArray, n_groups: int, rng: np.random.Generator) -> Borders:
+def _borders(neighbors: NDArray, labels: NDArray, n_groups: int, rng: np.random.Generator) -> tuple[NDArray, Borders]:
+    """Return the pairs of groups that touch, as indices into a flat (groups, groups), and their borders."""
     across = (labels[neighbors] != labels[:, None]) & (labels[neighbors] >= 0) & (labels[:, None] >= 0)
     edges = np.column_stack([np.nonzero(across)[0], neighbors[across]])
     edges = np.take_along_axis(edges, labels[edges].argsort(axis=1), axis=1)
@@ -63,10 +61,10 @@ def _borders(neighbors: NDArray, labels: NDArray, n_groups: int, rng: np.random.
     ends = _wander(edges[names.argsort(kind="stable")[drawn]], neighbors, labels, rng)
     weights = np.full((len(pairs), size), 1 / size, np.float32)
     first, second = (edge_matrix(ends[..., side], weights, len(labels)) for side in range(2))
-    return Borders(*np.divmod(pairs, n_groups), (first + second) / 2, second - first)
+    return pairs, Borders((first + second) / 2, second - first)
 
 
-def _z_scores(prepared: Prepared, borders: Borders, run: Runtime) -> NDArray:
+def border_z_scores(prepared: Prepared, borders: Borders, run: Runtime) -> NDArray:
     """Return the support (pairs,) for crossing each border, in standard deviations of the null."""
     space, splicing = prepared.space, prepared.dataset.splicing
     read = np.unique(borders.cells.indices)
@@ -88,7 +86,8 @@ def crossing_z_scores(
     prepared: Prepared, labels: NDArray, n_groups: int, rng: np.random.Generator, run: Runtime
 ) -> NDArray:
     """Return (groups, groups): the support for a flow from row to column, as z-scores; zero where they do not touch."""
-    borders, z = _borders(prepared.space.walk.graph.neighbors, labels, n_groups, rng), np.zeros((n_groups, n_groups))
-    if len(borders.first):
-        z[borders.first, borders.second] = _z_scores(prepared, borders, run)
+    pairs, borders = _borders(prepared.space.walk.graph.neighbors, labels, n_groups, rng)
+    z = np.zeros((n_groups, n_groups))
+    if len(pairs):
+        z.flat[pairs] = border_z_scores(prepared, borders, run)
     return z - z.T

@@ -50,7 +50,7 @@ def _resolved(request: Request, settings: Settings, source: Source, prepared: Pr
         "gene_subset": None if request.gene_subset is None else source.chosen_genes(),
         "counts": prepared.kind == "counts",
         "estimated_velocities": source.estimated,
-        "audited": source.audited,
+        "audited": source.judge == "audit",
         "n_velocity_genes": len(prepared.reductions["flow"].columns),
         "n_duplicate_cells": len(space.points) - len(distinct_rows(space.points)[0]),
         "n_neighbors": space.walk.graph.neighbors.shape[1],

@@ -24,7 +24,7 @@ def _write(adata: AnnData, keys: Keys, job: Job, fit: Fit, params: dict[str, Any
     record = {"params": job.params | params, "history": fit.history, "judge": job.source.judge}
     if fit.model is not None:
         record["model"] = model_to_dict(fit.model, job.source)
-    transitions, target = space.walk.matrix(), writable(adata, copy=copy)
+    transitions, target = fit.walk.matrix(), writable(adata, copy=copy)
     write_flow(target, keys, fit.flow, record, {"speed": space.parts["speed"]}, new_layout=fit.model is not None)
     target.obsp[keys.of("transitions")] = transitions
     if objection := replace(fit.flow, judge=job.source.judge).objection():

@@ -1,0 +1,64 @@
+"""The course of the flow before there is a map: which cells move, and how far along each lies.
+
+Only motion that is shown here has a say in the layout. So cells at rest get the map that they would get without
+velocities, and no map can be bent to make evidence for them.
+"""
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+from scipy.sparse.linalg import cg
+
+from .anchors import Anchors
+from .arrays import diffused, divide, dot, edge_matrix, membership, unit
+from .dataset import Prepared
+from .motion import N_NULLS, regional_motion
+from .runtime import Runtime, row_slices
+from .significance import patch_scores
+
+PACE_STEPS, CYCLE_STEPS = 5, 20
+EXPLAINED_BY_TIME = (0.5, 0.85)  # a cycle's share lies below these, and a trajectory's above
+
+
+def anchor_motion(prepared: Prepared, anchors: Anchors, rng: np.random.Generator, run: Runtime) -> NDArray:
+    """Rate from 0 to 1 whether the region around each anchor moves, by the scores of the flow test."""
+    centers, scores = patch_scores(prepared, np.zeros(len(anchors.home), int), 1, N_NULLS, rng, run)
+    at_anchors = membership(anchors.home[centers], len(anchors.cells)).T @ np.abs(scores)
+    return regional_motion(anchors.walk(prepared.space.walk.graph), at_anchors)
+
+
+def _rises(prepared: Prepared, anchors: Anchors, edges: sp.coo_matrix, motion: NDArray) -> NDArray:
+    """Return how far each edge leads along the unit velocities at its ends."""
+    space = prepared.space
+    positions = anchors.centroids(space.walk.graph.average(space.flow_positions))
+    headings = unit(anchors.centroids(space.walk.graph.average(space.parts["heading"])))
+    headings *= motion[:, None].astype(np.float32)
+    pairs = ((edges.row[block], edges.col[block]) for block in row_slices(edges.nnz, 2**13))
+    return np.concatenate([dot(positions[j] - positions[i], headings[i] + headings[j]) for i, j in pairs])
+
+
+def anchor_time(prepared: Prepared, anchors: Anchors, lengths: sp.spmatrix, motion: NDArray) -> tuple[NDArray, float]:
+    """Return each anchor's time (m,), and the share of anchors that have one: those that move, and not round a cycle.
+
+    Time is the potential whose differences along the edges best fit the velocities. `lengths` (m, m) are the edges'.
+    """
+    edges, walk = sp.triu(lengths + lengths.T, 1).tocoo(), anchors.walk(prepared.space.walk.graph)
+    difference = edge_matrix(np.column_stack([edges.row, edges.col]), np.tile([-1.0, 1], (edges.nnz, 1)), len(motion))
+    ends = abs(difference)
+    laplacian = sp.csr_matrix(difference.T @ difference + 1e-9 * sp.identity(len(motion)))
+
+    def potential(rises: NDArray) -> NDArray:
+        return cg(laplacian, difference.T @ rises, rtol=1e-3, maxiter=300, M=sp.diags(1 / laplacian.diagonal()))[0]
+
+    def local_ratio(first: NDArray, second: NDArray, n_steps: int) -> NDArray:
+        """Divide the mean squares of two values on the edges around each anchor."""
+        return divide(*diffused(walk, ends.T @ np.column_stack([first, second]) ** 2, n_steps).T)
+
+    # Time runs as fast where the velocities are faint as where they are clear, or faint stretches would shrink.
+    rises = _rises(prepared, anchors, edges, motion)
+    pace = np.sqrt(local_ratio(rises, edges.data, PACE_STEPS))
+    rises = rises * (ends @ (1 / np.maximum(pace, 0.3 * np.median(pace[motion > 0]) + 1e-30)))
+
+    fitted = difference @ potential(rises)
+    has_time = np.interp(1 - local_ratio(fitted - rises, rises, CYCLE_STEPS), EXPLAINED_BY_TIME, [0, 1])
+    return potential(fitted * (ends @ has_time)), float(np.mean(motion * has_time))
