@@ -1,14 +1,16 @@
 """Decide whether given velocities come from splicing, and find the counts that can then judge them."""
 
+from dataclasses import replace
+
 import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
 from .._core.arrays import divide, dot, sample_rows
 from .._core.blocks import take_rows
-from .._core.motion import Splicing
+from .._core.motion import Splicing, fit_splicing
 from .._core.projection import check_values
-from .._core.resting import FITTING_CELLS, fit_resting_model
+from .._core.resting import FITTING_CELLS
 from .._core.runtime import Runtime
 from .keys import VELOCITY, read_uns
 from .layers import Place
@@ -83,5 +85,5 @@ def find_audit(
         return None
     for role in ("spliced", "unspliced"):
         check_values(role, sample[role], np.arange(len(genes)), rows, counts=True)
-    model = fit_resting_model(spliced, unspliced)
-    return Splicing(smoothed[0], smoothed[1], model, is_audit=True) if model else None
+    splicing = fit_splicing(smoothed[0], smoothed[1], rows, sample)
+    return splicing and replace(splicing, is_audit=True)

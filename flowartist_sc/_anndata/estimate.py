@@ -12,9 +12,9 @@ from .._core.arrays import sample_rows
 from .._core.blocks import take_rows
 from .._core.dataset import Dataset, Reduced
 from .._core.matrices import Derived, Matrix, dense
-from .._core.motion import Splicing
+from .._core.motion import Splicing, fit_splicing
 from .._core.neighbors import Graph
-from .._core.resting import FITTING_CELLS, MIN_GENES, RestingModel, fit_resting_model
+from .._core.resting import FITTING_CELLS, MIN_GENES, RestingModel
 from .._core.runtime import Runtime
 from . import layers
 from .keys import read_uns
@@ -62,13 +62,6 @@ def find_pair(adata: AnnData, near: Neighborhood) -> Pair:
     raise KeyError(msg)
 
 
-def model_of(spliced: Matrix, unspliced: Matrix, run: Runtime) -> Splicing | None:
-    """Fit the resting model to a sample of the averages; return `None` if they are too sparse."""
-    rows = sample_rows(spliced.shape[0], FITTING_CELLS, np.random.default_rng(SEED))
-    model = fit_resting_model(**take_rows({"spliced": spliced, "unspliced": unspliced}, rows, run))
-    return Splicing(spliced, unspliced, model) if model else None
-
-
 def estimate(
     adata: AnnData, selection: Selection, near: Neighborhood, run: Runtime, stored: Pair | None = None
 ) -> Estimate:
@@ -80,7 +73,9 @@ def estimate(
         smoothed = averages(selection.totals, selection.genes, graph, run)
     else:
         smoothed = [some_genes(place.read(adata), selection.genes) for place in (stored or pair).places.values()]
-    splicing = model_of(smoothed[0], smoothed[1], run)
+    rows = sample_rows(adata.n_obs, FITTING_CELLS, np.random.default_rng(SEED))
+    sample = take_rows({"spliced": smoothed[0], "unspliced": smoothed[1]}, rows, run)
+    splicing = fit_splicing(smoothed[0], smoothed[1], rows, sample)
     if splicing is None:
         msg = f"Too little signal to estimate velocities from {pair}: under {MIN_GENES} genes have enough counts."
         raise ValueError(msg)

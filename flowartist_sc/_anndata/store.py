@@ -88,9 +88,8 @@ def _unpack(adata: AnnData, keys: Keys, record: Mapping[str, Any]) -> CellFlow:
     ends = np.cumsum([1, c, c, c, c, c * c])
     _, positions, arrows, drift, support, covariance, by_counts = np.split(cells, ends, axis=1)
     has_motion = by_counts.size > 0 and np.isfinite(by_counts).all()  # format 1 lacks these columns
-    evidence = Evidence(
-        drift, support, covariance.reshape(-1, c, c), n_null_features, *by_counts.T if has_motion else ()
-    )
+    by_counts = by_counts.T if has_motion else ()
+    evidence = Evidence(drift, support, covariance.reshape(-1, c, c), n_null_features, *by_counts)
     confidence = read_column(adata.obs, keys.of("confidence"), "obs").to_numpy(np.float64)
     has_evidence = n_null_features and np.isfinite(drift).all()
     judge = record.get("judge", "counts" if has_motion else "velocities")

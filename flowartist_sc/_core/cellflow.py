@@ -15,9 +15,12 @@ from .field import Field, Sampling
 Judge = Literal["velocities", "counts", "audit"]
 
 NOTEWORTHY_CONTRADICTION = 0.05
-OPPOSING_Z = (0.8, 1.8)
+
 POOL = 100
-LOCAL_Z = (0, 1.8)  # in a region that moves, the counts' support for an arrow rises from none to full between these
+# In a region that moves, each of these rises from none to full between two z-scores.
+LOCAL_Z = (0, 1)  # the counts' support for an arrow
+OWN_Z = (0, 1.5)  # that of the cell's own velocity
+OPPOSING_Z = (1.4, 2.4)  # the counts' opposition
 POOL_NODES = 8000
 P_VALUE_BINS = np.array([0, 0.001, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 1])
 
@@ -59,7 +62,7 @@ class Evidence:
         if self.motion is None or self.chance_drift is None:
             return self._true_discovery_rate(arrows)
         counted = np.interp(self.z_scores(arrows), LOCAL_Z, [0, 1])
-        own = np.interp(divide(dot(self.drift, unit(arrows)), self.chance_drift), LOCAL_Z, [0, 1])
+        own = np.interp(divide(dot(self.drift, unit(arrows)), self.chance_drift), OWN_Z, [0, 1])
         return self.motion * np.minimum(counted, own)
 
     def opposition(self, arrows: NDArray) -> NDArray | None:

@@ -10,31 +10,52 @@ from numpy.typing import NDArray
 from scipy.sparse.linalg import cg
 
 from .anchors import Anchors
-from .arrays import diffused, divide, dot, edge_matrix, membership, unit
+from .arrays import diffused, divide, dot, edge_matrix, membership, rms, unit
 from .dataset import Prepared
-from .motion import N_NULLS, regional_motion
+from .motion import N_NULLS, random_signs, regional_motion
 from .runtime import Runtime, row_slices
-from .significance import patch_scores
+from .significance import COUNTED_PATCHES, counted_scores, patch_scores
 
+COUNTS_WEIGHT = 0.6
 PACE_STEPS, CYCLE_STEPS = 5, 20
 EXPLAINED_BY_TIME = (0.5, 0.85)  # a cycle's share lies below these, and a trajectory's above
 
 
 def anchor_motion(prepared: Prepared, anchors: Anchors, rng: np.random.Generator, run: Runtime) -> NDArray:
     """Rate from 0 to 1 whether the region around each anchor moves, by the scores of the flow test."""
-    centers, scores = patch_scores(prepared, np.zeros(len(anchors.home), int), 1, N_NULLS, rng, run)
+    if splicing := prepared.dataset.splicing:
+        stride, signs = (
+            1 + len(splicing.fitted) // COUNTED_PATCHES,
+            random_signs(len(splicing.model.genes), N_NULLS, rng),
+        )
+        centers = splicing.fitted[::stride]
+        scores = counted_scores(prepared, splicing, splicing.fitted, splicing.remainder, signs, stride)
+    else:
+        centers, scores = patch_scores(prepared, np.zeros(len(anchors.home), int), 1, N_NULLS, rng, run)
     at_anchors = membership(anchors.home[centers], len(anchors.cells)).T @ np.abs(scores)
     return regional_motion(anchors.walk(prepared.space.walk.graph), at_anchors)
 
 
-def _rises(prepared: Prepared, anchors: Anchors, edges: sp.coo_matrix, motion: NDArray) -> NDArray:
-    """Return how far each edge leads along the unit velocities at its ends."""
-    space = prepared.space
-    positions = anchors.centroids(space.walk.graph.average(space.flow_positions))
-    headings = unit(anchors.centroids(space.walk.graph.average(space.parts["heading"])))
-    headings *= motion[:, None].astype(np.float32)
+def _rises(positions: NDArray, headings: NDArray, edges: sp.coo_matrix, motion: NDArray) -> NDArray:
+    """Return how far each edge leads along the `headings` at its ends, scaled to a mean square of one."""
+    headings = unit(headings) * motion[:, None].astype(np.float32)
     pairs = ((edges.row[block], edges.col[block]) for block in row_slices(edges.nnz, 2**13))
-    return np.concatenate([dot(positions[j] - positions[i], headings[i] + headings[j]) for i, j in pairs])
+    rises = np.concatenate([dot(positions[j] - positions[i], headings[i] + headings[j]) for i, j in pairs])
+    return divide(rises, rms(rises[:, None]))
+
+
+def _rises_along_flow(
+    prepared: Prepared, anchors: Anchors, walk: sp.csr_matrix, edges: sp.coo_matrix, motion: NDArray
+) -> NDArray:
+    """Follow the velocities, and also the counts if they are the judge."""
+    space, splicing = prepared.space, prepared.dataset.splicing
+    positions, headings = (walk @ anchors.centroids(m) for m in (space.flow_positions, space.parts["heading"]))
+    rises = _rises(positions, headings, edges, motion)
+    if splicing is None:
+        return rises
+    headings = membership(anchors.home[splicing.fitted], len(motion)).T @ splicing.model.heading(splicing.remainder)
+    positions = walk @ anchors.centroids(space.parts["spliced"])
+    return rises + COUNTS_WEIGHT * _rises(positions, walk @ headings, edges, motion)
 
 
 def anchor_time(prepared: Prepared, anchors: Anchors, lengths: sp.spmatrix, motion: NDArray) -> tuple[NDArray, float]:
@@ -55,7 +76,7 @@ def anchor_time(prepared: Prepared, anchors: Anchors, lengths: sp.spmatrix, moti
         return divide(*diffused(walk, ends.T @ np.column_stack([first, second]) ** 2, n_steps).T)
 
     # Time runs as fast where the velocities are faint as where they are clear, or faint stretches would shrink.
-    rises = _rises(prepared, anchors, edges, motion)
+    rises = _rises_along_flow(prepared, anchors, walk, edges, motion)
     pace = np.sqrt(local_ratio(rises, edges.data, PACE_STEPS))
     rises = rises * (ends @ (1 / np.maximum(pace, 0.3 * np.median(pace[motion > 0]) + 1e-30)))
 

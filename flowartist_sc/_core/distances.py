@@ -102,9 +102,8 @@ def geodesics(edge_lengths: sp.spmatrix, anchors: Anchors, centroids: NDArray, r
     span = table[joined].max() or 1.0
     straight = span * np.tanh(cdist(centroids, centroids[landmarks]) / span)
     table = np.where(joined, table, np.hypot(straight, 0.8 * span))
-    return Geodesics(
-        anchors, landmarks, (table / table.mean()).astype(np.float32), anchors.cells[_hops(previous, rng)], previous
-    )
+    hops = anchors.cells[_hops(previous, rng)]
+    return Geodesics(anchors, landmarks, (table / table.mean()).astype(np.float32), hops, previous)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .anchors import Anchors
-from .arrays import divide, norm, unit
+from .arrays import divide, dot, norm, unit
 from .blocks import map_blocks
 from .cellflow import Evidence
 from .dataset import Prepared
@@ -15,6 +15,8 @@ from .motion import motion_on_map
 from .neighbors import Graph
 from .projection import Reduction
 from .runtime import Runtime
+
+TIP_STEPS = 20
 
 
 def expression_gradients(layout: NDArray, flow_positions: NDArray, graph: Graph, run: Runtime) -> NDArray:
@@ -54,8 +56,16 @@ def _support_by_gene(flow: Reduction, blocks: dict[str, NDArray]) -> tuple[NDArr
     return terms.sum(axis=2), _outer_products(terms)
 
 
-def _local_sizes(graph: Graph, *vectors: NDArray) -> NDArray:
-    return graph.average(graph.average(norm(np.stack(vectors, axis=1)))).T
+def _estimated_drift(drift: NDArray, votes: NDArray, graph: Graph) -> NDArray:
+    """Combine two readings of our own estimate: its `drift` weighs genes by their swing, its `votes` by their noise.
+
+    The very end of a trajectory has no loop to close, so a faint drift that opposes its surroundings yields to them.
+    """
+    sizes = graph.average(norm(np.stack([drift, votes], axis=1)), 2)
+    drift = (drift + votes * divide(*sizes.T)[:, None]) / 2
+    near = graph.average(drift)
+    wide = graph.average(near, TIP_STEPS)
+    return np.where(((dot(near, wide) < 0) & (norm(wide) > norm(near) / 2))[:, None], wide, drift)
 
 
 def gather_evidence(prepared: Prepared, layout: NDArray, anchors: Anchors, run: Runtime) -> Evidence:
@@ -72,8 +82,8 @@ def gather_evidence(prepared: Prepared, layout: NDArray, anchors: Anchors, run: 
         chance = norm(gradients.reshape(len(layout), -1)) / np.sqrt(len(flow.columns))
         gradients = expression_gradients(layout, space.parts["spliced"], space.walk.graph, run)
         counted = motion_on_map(splicing, gradients, space.walk.graph, anchors, run)
-        if not splicing.is_audit:  # the votes weigh genes by their noise, and the drift by their swing: use both
-            drift = (drift + counted.own * divide(*_local_sizes(space.walk.graph, drift, counted.own))[:, None]) / 2
+        if not splicing.is_audit:
+            drift = _estimated_drift(drift, counted.own, space.walk.graph)
         n_genes = len(splicing.model.genes)
         return Evidence(drift, counted.support, counted.null_covariance, n_genes, counted.motion, chance)
     if prepared.kind == "coordinates":

@@ -23,7 +23,7 @@ _MIN_AGREEMENT_IN_GAPS = 0.95  # or paths would hop between populations that go 
 _CONFIDENCE_CELLS = 250
 _CONFIDENCE_RADII = 3  # so that a small island is judged by its own cells
 _ENOUGH_CELLS = 20  # within those radii; a subset with fewer loses confidence
-_OPPOSITION_RADII = 1.5
+_OPPOSITION_RADII = 2
 _THIN_VARIANCE = 0.5  # across the flow, in squared radii; a broad population has 1 inside and 0.36 at its edge
 
 

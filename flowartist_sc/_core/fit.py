@@ -26,13 +26,14 @@ from .spaces import build_space
 from .training import fit_field, train_together
 
 SCALING_AXES = 8
-THIN = 0.3  # a trajectory this thin already lies along its time
-WELL_SHOWN = 0.12
+THIN = (0.1, 0.15)  # a trajectory that is thinner than these already lies along its flow
+WELL_SHOWN = 0.1
+CLEAR_FLOW = 0.2
 
 
 @dataclass(frozen=True)
 class Fit:
-    """The cells' `flow`, the `history` of the losses, the `walk` behind both, and the `model` if the map was learned too."""
+    """The cells' `flow`, the losses' `history`, the `walk` behind both, and the `model` if the map was learned."""
 
     flow: CellFlow
     history: History
@@ -48,16 +49,15 @@ def _gain(block: NDArray, weight: float, whitening: float = 0) -> NDArray:
 
 
 def _upright(layout: NDArray, arrows: NDArray, prepared: Prepared) -> NDArray:
-    """Return the rotation that lays the long axis flat, with the net flow to the right.
+    """Return the rotation that lays the long axis flat, with the net flow to the right and up.
 
-    The other axes rise with the genes that change most along them, which stay the same when the layout changes a
-    little. So does the first, if the flow has no net direction.
+    An axis without a clear net flow rises with the genes that change most along it. Those stay the same when the
+    layout changes a little.
     """
     axes = np.linalg.eigh(np.cov(layout.T))[1][:, ::-1]
     slopes = prepared.reductions["positions"].loadings @ (prepared.space.parts["positions"].T @ (layout @ axes))
-    lean, net_flow = (slopes**3).sum(axis=0), arrows.mean(axis=0) @ axes[:, 0]
-    if abs(net_flow) > 0.05 * rms(arrows):
-        lean[0] = net_flow
+    net_flow = divide(arrows.mean(axis=0) @ axes, rms(arrows))
+    lean = np.where(np.abs(net_flow) > CLEAR_FLOW, net_flow, (slopes**3).sum(axis=0))
     return axes * np.where(lean < 0, -1, 1)
 
 
@@ -81,8 +81,8 @@ def _distances_along_flow(
         starts, ends = find_bridges(prepared, anchors, edges, motion, run).T
         bridges = sp.csr_matrix((norm(centroids[starts] - centroids[ends]), (starts, ends)), edges.shape)
     paths = geodesics(edges + bridges, anchors, centroids, rng)
-    weight = settings.time_weight * (1 - paths.thinness / THIN)
-    if weight <= 0 or not motion.any():
+    weight = settings.time_weight * float(np.interp(paths.thinness, THIN, [1, 0]))
+    if not (weight and motion.any()):
         return paths
     time, share = anchor_time(prepared, anchors, edges, motion)
     return paths.stretched(time, weight * share)
@@ -112,7 +112,7 @@ def _hidden_motion(prepared: Prepared, anchors: Anchors, paths: Geodesics, setti
     Their root mean square is the share of the plane that would be hidden.
     """
     splicing = prepared.dataset.splicing
-    plane = turning_plane(splicing.model) if splicing and settings.cycle_weight else None
+    plane = turning_plane(splicing.model) if splicing and settings.cycle_weight and paths.thinness < THIN[0] else None
     if plane is None:
         return None
     coordinates = prepared.space.parts["spliced"] @ plane
@@ -142,7 +142,7 @@ def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, ru
         stretched = settings.cycle_weight * hidden
         space = build_space(prepared.space.parts, prepared.dataset.connectivities, settings, rng, run, stretched)
         if settings.repulsion is None:  # the width of a stretched ring is noise, and needs no room
-            settings = replace(settings, repulsion=settings.repulsion_for(len(hidden)) * (1 - 0.75 * rms(hidden)))
+            settings = replace(settings, repulsion=settings.repulsion_for(len(hidden)) * (1 - 0.95 * rms(hidden)))
         prepared, anchors = replace(prepared, space=space), choose_anchors(space.points, rng, run)
         diffusion, paths = _global_structure(prepared, anchors, settings, rng, run)
     space = replace(prepared.space, walk=prepared.space.walk.tempered(settings.layout_beta_share))

@@ -5,6 +5,7 @@ null gives the votes random signs. Sums of votes have the real sum and then the 
 pooling cells pools the nulls too.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from .arrays import diffused, divide, dot, exact_product, norm
 from .blocks import map_blocks
 from .matrices import Matrix
 from .neighbors import Graph
-from .resting import Remainder, RestingModel
+from .resting import Remainder, RestingModel, fit_resting_model
 from .runtime import Runtime
 
 N_NULLS = 64
@@ -35,18 +36,27 @@ SHARED_ERROR = 0.004  # one that pushes all genes the same way
 class Splicing:
     """Neighbour averages of the `spliced` and `unspliced` counts, and the `model` of what they would be at rest.
 
-    With `is_audit` the velocities are another tool's, and not this model's.
+    It was fitted to the cells `fitted`, and left them the `remainder`. With `is_audit` the velocities are another
+    tool's, and not this model's.
     """
 
     spliced: Matrix
     unspliced: Matrix
     model: RestingModel
+    fitted: NDArray
+    remainder: Remainder
     is_audit: bool = False
 
     @property
     def matrices(self) -> dict[str, Matrix]:
         """Both kinds of averages."""
         return {"spliced": self.spliced, "unspliced": self.unspliced}
+
+
+def fit_splicing(spliced: Matrix, unspliced: Matrix, rows: NDArray, sample: Mapping[str, NDArray]) -> Splicing | None:
+    """Fit the resting model to the `sample` of these `rows`; return `None` if the counts are too sparse."""
+    fit = fit_resting_model(sample["spliced"], sample["unspliced"])
+    return None if fit is None else Splicing(spliced, unspliced, fit[0], rows[fit[1]], fit[2])
 
 
 class MapMotion(NamedTuple):

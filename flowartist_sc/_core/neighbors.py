@@ -42,10 +42,13 @@ class Graph:
         """Length of each cell's longest edge."""
         return self.lengths.max(axis=1, where=self.present, initial=0)
 
-    def average(self, values: NDArray) -> NDArray:
-        """Mean of `values` (n, d) over each cell and its neighbours."""
+    def average(self, values: NDArray, n_times: int = 1) -> NDArray:
+        """Mean of `values` (n, d) over each cell and its neighbours, taken `n_times`."""
         edges = edge_matrix(self.neighbors, self.present.astype(values.dtype))
-        return (values + edges @ values) / (1 + row_sums(edges))[:, None]
+        counts = (1 + row_sums(edges))[:, None]
+        for _ in range(n_times):
+            values = (values + edges @ values) / counts
+        return values
 
 
 def _nearest_first(neighbors: NDArray, lengths: NDArray, k: int | None = None) -> Graph:

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from .arrays import diffused, divide, dot, exact_product, sample_rows
+from .arrays import diffused, divide, dot, exact_product
 from .neighbors import nearest, smoothing_walk
 from .projection import Reduction, fit_geometry
 
@@ -62,12 +62,15 @@ class RestingModel:
         return self.geometry.columns
 
     def remainder(self, spliced: NDArray, unspliced: NDArray) -> Remainder:
-        """Return what rest does not explain in rows of neighbour averages.
+        """Return what rest does not explain in rows of neighbour averages."""
+        return self._without_contrast(*self._residual(spliced, unspliced))
+
+    def _without_contrast(self, residual: Remainder, terms: NDArray) -> Remainder:
+        """Take out what each cell's own scaling of the `terms` explains.
 
         Ambient RNA dulls the contrast of the spliced counts, by an amount that differs between cells of one state.
-        Motion changes the contrast too, but smoothly. So a cell keeps only the contrast of its wide surroundings.
+        Motion changes the contrast too, but smoothly. So a cell keeps the contrast of its wide surroundings.
         """
-        residual, terms = self._residual(spliced, unspliced)
         closeness = 2 * residual.coordinates.astype(np.float64) @ self.landmarks.T - dot(self.landmarks, self.landmarks)
         values = residual.values - self.contrast[closeness.argmax(axis=1), None] * terms[:, 2]
         gram = terms @ terms.transpose(0, 2, 1)
@@ -90,6 +93,11 @@ class RestingModel:
         velocities = np.zeros(spliced.shape, np.float32)
         velocities[:, self.genes] = (remainder.values - correction) * remainder.noise
         return velocities
+
+    def heading(self, remainder: Remainder) -> NDArray:
+        """Return the direction (n, d) of the velocities among the model's components."""
+        loadings = self.geometry.loadings
+        return remainder.values @ loadings - remainder.coordinates @ (self.response @ loadings).T
 
     def _residual(self, spliced: NDArray, unspliced: NDArray) -> tuple[Remainder, NDArray]:
         """Return the plain residual, and the terms (n, 3, genes) that a cell can scale: both of rest, and contrast."""
@@ -156,10 +164,12 @@ def _wide_contrast(residual: NDArray, terms: NDArray, walk: sp.csr_matrix) -> ND
     return divide(sums[:, 0], sums[:, 1]).astype(np.float32)
 
 
-def fit_resting_model(spliced: NDArray, unspliced: NDArray) -> RestingModel | None:
-    """Fit the model to a sample of neighbour averages; return `None` if too few genes have enough counts."""
+def fit_resting_model(spliced: NDArray, unspliced: NDArray) -> tuple[RestingModel, NDArray, Remainder] | None:
+    """Fit the model to a sample of neighbour averages. Return it, the rows that have counts, and their remainder.
+
+    Return `None` if too few genes have enough counts.
+    """
     cells = np.flatnonzero(spliced.any(axis=1) & unspliced.any(axis=1))
-    cells = cells[sample_rows(len(cells), FITTING_CELLS, np.random.default_rng(0))]
     if len(cells) < 3:
         return None
     spliced, unspliced = spliced[cells], unspliced[cells]
@@ -179,6 +189,6 @@ def fit_resting_model(spliced: NDArray, unspliced: NDArray) -> RestingModel | No
 
     residual, terms = model._residual(spliced, unspliced)
     model = replace(model, contrast=_wide_contrast(residual.values, terms, walk))
-    centred = coordinates - coordinates.mean(axis=0)
-    covariance = centred.T @ model.remainder(spliced, unspliced).values
-    return replace(model, response=divide(covariance, dot(centred.T, centred.T)[:, None]))
+    remainder, centred = model._without_contrast(residual, terms), coordinates - coordinates.mean(axis=0)
+    response = divide(centred.T @ remainder.values, dot(centred.T, centred.T)[:, None])
+    return replace(model, response=response), cells, remainder

@@ -25,7 +25,7 @@ class Settings:
     renormalize: bool = True
     n_eigenvectors: int = 32
     # the flow's say in the layout
-    time_weight: float = 1.5
+    time_weight: float = 1.6
     bridge_gaps: bool = True
     cycle_weight: float = 4.0
     # networks
@@ -62,7 +62,7 @@ class Settings:
 
     def repulsion_for(self, n_cells: int) -> float:
         """More cells have smaller neighbourhoods, and under full repulsion swell until branches run together."""
-        return min(0.7, max(0.3, (5000 / n_cells) ** 0.75)) if self.repulsion is None else self.repulsion
+        return min(0.62, max(0.3, (5000 / n_cells) ** 0.75)) if self.repulsion is None else self.repulsion
 
     def raised_sizes(self) -> list[str]:
         """Name the options that cost memory and exceed their defaults."""

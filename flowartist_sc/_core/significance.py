@@ -75,7 +75,7 @@ def _velocity_scores(
     return centers, scores
 
 
-def _motion_in_group(
+def counted_scores(
     prepared: Prepared, splicing: Splicing, cells: NDArray, remainder: Remainder, signs: NDArray, stride: int
 ) -> NDArray:
     """Score the strength of the counts' motion; the real scores are negative if it runs against the velocities."""
@@ -120,7 +120,7 @@ def patch_scores(
     def score(cells: NDArray) -> tuple[NDArray, NDArray]:
         rows, stride = np.searchsorted(sampled, cells), 1 + len(cells) // max(COUNTED_PATCHES // n_groups, 32)
         remainder = splicing.model.remainder(counts["spliced"][rows], counts["unspliced"][rows])
-        return cells[::stride], _motion_in_group(prepared, splicing, cells, remainder, signs, stride)
+        return cells[::stride], counted_scores(prepared, splicing, cells, remainder, signs, stride)
 
     return stack(run.map(score, groups, "testing groups"))
 

@@ -102,7 +102,7 @@ def build_space(
     if connectivities is not None:
         # Averages over neighbours from every batch no longer show the cell's own batch.
         graph = graph_from_matrix(connectivities, settings.n_neighbors)
-        parts["averaged"] = graph.average(graph.average(phase_points(parts, transforms)))
+        parts["averaged"] = graph.average(phase_points(parts, transforms), 2)
         transforms = {"averaged": _scaled(parts["averaged"])}
     elif integrated:
         transforms = {"representation": _scaled(parts["representation"])}
