@@ -5,7 +5,7 @@ from numbers import Integral, Real
 
 import numpy as np
 
-RandomState = int | np.random.Generator | None
+RandomState = int | np.random.Generator | np.random.RandomState | None
 
 
 def check_count(name: str, value: object, *, low: int, high: float = math.inf) -> None:
@@ -27,10 +27,20 @@ def check_number(name: str, value: object, *, low: float, high: float = math.inf
         raise ValueError(msg)
 
 
+def check_flag(name: str, value: object) -> None:
+    """Raise unless the argument `name` is True, False or None."""
+    if value is not None and not isinstance(value, bool | np.bool_):
+        msg = f"`{name}` must be True, False or None, not {value!r}."
+        raise TypeError(msg)
+
+
 def make_generator(random_state: RandomState) -> np.random.Generator:
-    """Turn the `random_state` argument into a generator."""
+    """Turn the `random_state` argument into a generator that can spawn others."""
+    msg = f"`random_state` must be an integer from 0 to 2**63 - 1, a numpy generator or None, not {random_state!r}."
+    if isinstance(random_state, Integral) and int(random_state) >= 2**63:  # files could not store it
+        raise ValueError(msg)
     try:
-        return np.random.default_rng(random_state)
+        rng = np.random.default_rng(random_state)
     except (TypeError, ValueError) as error:
-        msg = f"`random_state` must be a non-negative integer, a numpy Generator or None, not {random_state!r}."
         raise type(error)(msg) from error
+    return rng if rng.bit_generator.seed_seq is not None else np.random.default_rng(rng.integers(2**63))

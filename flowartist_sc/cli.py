@@ -1,6 +1,7 @@
 """Learn a FlowArtist map of the cells in a file, and draw it."""
 
 import argparse
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -70,6 +71,22 @@ def _read(path: Path) -> "AnnData":
         raise OSError(msg) from error
 
 
+def _as_h5ad(adata: "AnnData") -> memoryview:
+    """Build the file in memory: HDF5 can crash when the disk fills, where Python raises an error."""
+    import anndata
+    import h5py
+
+    # Files from SeuratDisk are read with their index as a column too, under a name that anndata cannot write.
+    for frame in (adata.obs, adata.var, *([] if adata.raw is None else [adata.raw.var])):
+        if "_index" in frame.columns:
+            frame.index = frame.pop("_index").astype(str).rename(None)
+    adata.strings_to_categoricals()
+    buffer = io.BytesIO()
+    with anndata.settings.override(allow_write_nullable_strings=True), h5py.File(buffer, "w") as file:
+        anndata.io.write_elem(file, "/", adata)
+    return buffer.getbuffer()
+
+
 def _run(args: argparse.Namespace) -> None:
     if args.input:
         if not args.input.exists():
@@ -91,10 +108,7 @@ def _run(args: argparse.Namespace) -> None:
         if plot:
             fa.pl.flowartist_stream(adata, color=color, save=plot, show=False)
         if output:
-            import anndata
-
-            with anndata.settings.override(allow_write_nullable_strings=True):
-                adata.write_h5ad(output)
+            output.write_bytes(_as_h5ad(adata))
     print("Wrote", " and ".join(str(path) for path in (args.output, args.plot) if path))
 
 
@@ -113,7 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings(record=True) as notes:
             _run(args)
-    except (KeyError, ValueError, OSError, MemoryError, FloatingPointError) as error:
+    except (KeyError, TypeError, ValueError, OSError, MemoryError, FloatingPointError) as error:
         _tell("error", error.args[0] if isinstance(error, KeyError) else error)
         return 1
     except KeyboardInterrupt:

@@ -26,6 +26,11 @@ SAMPLE_CELLS = 5000
 
 
 def _representation(adata: AnnData, use_rep: str, rows: NDArray) -> NDArray:
+    if use_rep == "X_pca" and use_rep not in adata.obsm:  # as after a fit from counts
+        from ._anndata.features import find_matrix, read_points
+
+        place = find_matrix(adata, None, "use_rep")
+        return read_points(adata, place, None, None, np.random.default_rng(0), SERIAL)[0][rows]
     return take_rows({use_rep: find_representation(adata, use_rep).read(adata)}, rows, SERIAL)[use_rep]
 
 
@@ -69,6 +74,7 @@ def cross_boundary_direction(
         The layout, and the arrows on it: FlowArtist's if it has any, else `obsm[f"{vkey}_{basis}"]`.
     use_rep
         The representation in `obsm`, or "X", that says who is a neighbour. Use the same for every basis you compare.
+        If there is no "X_pca", principal components are computed in private.
     n_neighbors
         Number of neighbours.
     random_state

@@ -31,6 +31,12 @@ def tree_counts():
 
 
 @pytest.fixture(scope="session")
+def from_counts(tree_counts):
+    with pytest.warns(UserWarning, match="Found no velocities"):
+        return fa.tl.flowartist(tree_counts, copy=True)
+
+
+@pytest.fixture(scope="session")
 def unfitted_tree(tree_counts):
     with warnings.catch_warnings():
         return scvelo_steady_state(tree_counts.copy())

@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
 def test_the_demo_runs_as_a_module_anywhere(tmp_path):
     command = [sys.executable, "-m", "flowartist_sc", "--demo", "-o", "demo.h5ad", "--plot", "demo.pdf"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "estimated steady-state velocities" in done.stderr
+    assert "Found no velocities: estimated" in done.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["demo.h5ad", "demo.pdf"]
     assert (tmp_path / "demo.pdf").read_bytes().startswith(b"%PDF")
     assert fa.metrics.time_agreement(ad.read_h5ad(tmp_path / "demo.h5ad"), "pseudotime") > 0.6

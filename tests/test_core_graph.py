@@ -13,9 +13,10 @@ from flowartist_sc._core.diffusion import diffusion_map, symmetrized
 from flowartist_sc._core.distances import geodesics
 from flowartist_sc._core.kernel import edge_cosines, flashlight_terms, flashlight_walk
 from flowartist_sc._core.neighbors import graph_from_matrix, interpolation, nearest, neighbor_graph, shared_share
-from flowartist_sc._core.projection import fit_flow, fit_geometry, kind_of, project
+from flowartist_sc._core.projection import fit_flow, fit_geometry, project
 from flowartist_sc._core.runtime import SERIAL, Runtime
 from flowartist_sc._core.settings import Settings, settings_for
+from flowartist_sc._core.values import COUNTS
 
 
 @pytest.fixture
@@ -29,14 +30,14 @@ def counts(rng):
 
 
 def test_geometry_is_pca_of_the_logarithm(counts):
-    reduction = fit_geometry(counts, np.arange(150), kind="counts", seed=0)
+    reduction = fit_geometry(counts, np.arange(150), COUNTS, seed=0)
     ours = project({"positions": sp.csc_matrix(counts)}, {"positions": reduction}, SERIAL)["positions"]
     assert pdist(ours) == pytest.approx(pdist(PCA(30, svd_solver="full").fit_transform(np.log1p(counts))), rel=2e-3)
 
 
 def test_heading_is_the_way_that_a_small_step_moves_the_cell(counts, rng):
     velocities = counts * rng.normal(size=counts.shape)
-    flow = {"flow": fit_flow(counts, velocities, np.arange(150), kind="counts", balance=True, seed=0)}
+    flow = {"flow": fit_flow(counts, velocities, np.arange(150), COUNTS, balance=True, seed=0)}
     now, soon = (
         project({"positions": x, "velocities": velocities}, flow, SERIAL) for x in (counts, counts + 0.01 * velocities)
     )
@@ -44,14 +45,6 @@ def test_heading_is_the_way_that_a_small_step_moves_the_cell(counts, rng):
     cosines = (step * now["heading"]).sum(1) / np.linalg.norm(step, axis=1) / np.linalg.norm(now["heading"], axis=1)
     assert cosines.min() > 0.999
     assert now["speed"] == pytest.approx(np.linalg.norm(velocities / (1 + counts), axis=1), rel=1e-4)
-
-
-def test_counts_are_told_from_other_values(counts, rng):
-    assert kind_of(counts, from_splicing=False) == "counts"
-    assert kind_of(np.log1p(counts), from_splicing=True) == "expression"
-    assert kind_of(counts / counts.max(axis=0), from_splicing=True) == "expression"
-    assert kind_of(counts - 1, from_splicing=True) == "coordinates"
-    assert kind_of(rng.uniform(0, 255, (400, 64)), from_splicing=False) == "coordinates"
 
 
 @pytest.mark.parametrize(("n", "dimensions"), [(50, 3), (500, 20), (3003, 12)])

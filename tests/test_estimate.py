@@ -1,4 +1,4 @@
-"""Velocities from counts, against scVelo's own, at sizes that take many blocks and threads."""
+"""Velocities from counts, and scVelo's moments, at sizes that take many blocks and threads."""
 
 import tracemalloc
 
@@ -21,7 +21,7 @@ THREADS = Runtime(n_threads=4)
 
 
 def estimated(adata, **request):
-    return read_source(adata, Request(**request), np.random.default_rng(0), THREADS)
+    return read_source(adata, Request(**request), THREADS)
 
 
 @pytest.mark.parametrize("convert", [np.asarray, lambda counts: da.from_array(counts, chunks=(300, -1))])
@@ -34,7 +34,7 @@ def test_moments_are_scvelos(unfitted_tree, convert, depth):
     np.testing.assert_allclose(ours, scv.utils.get_moments(unfitted_tree, layer=counts), rtol=2e-3)
 
 
-def test_more_cells_than_the_sample_get_scvelos_velocities_and_the_graph_is_left_alone():
+def test_more_cells_than_the_sample_get_scvelos_moments_and_the_graph_is_left_alone():
     rng = np.random.default_rng(0)
     time, phase = rng.uniform(0, 2 * np.pi, (6000, 1)), rng.uniform(0, 2 * np.pi, 800)
     lead = {"spliced": 0, "unspliced": 0.5}
@@ -46,7 +46,8 @@ def test_more_cells_than_the_sample_get_scvelos_velocities_and_the_graph_is_left
 
     ours = estimated(adata, neighbors_key="neighbors").dataset.matrices
     np.testing.assert_allclose(ours["positions"], theirs.layers["Ms"], rtol=2e-3)
-    assert mean_cosine(np.asarray(ours["velocities"]), theirs.layers["velocity"]) > 0.995
+    true_rates = np.exp(np.sin(time + phase)) * np.cos(time + phase)
+    assert mean_cosine(np.asarray(ours["velocities"]), true_rates) > mean_cosine(theirs.layers["velocity"], true_rates)
     assert np.array_equal(adata.obsp["connectivities"].indices, graph.indices[backwards])
 
 

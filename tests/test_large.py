@@ -4,6 +4,7 @@ import _thread
 import threading
 import time
 import tracemalloc
+from functools import partial
 from types import SimpleNamespace
 
 import anndata as ad
@@ -14,7 +15,7 @@ import psutil
 import pytest
 import scipy.sparse as sp
 import torch
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Queue
 from matplotlib.colors import to_hex
 from truth import QUICK, assert_draws_the_tree, assert_same_walk, snapshot
 
@@ -44,11 +45,6 @@ def lazy_zarr(adata, convert, keys, folder):
     with ad.settings.override(allow_write_nullable_strings=True):
         adata.write_zarr(folder / "cells.zarr")
     return ad.experimental.read_lazy(folder / "cells.zarr")
-
-
-@pytest.fixture(scope="module")
-def from_counts(tree_counts):
-    return fa.tl.flowartist(tree_counts, copy=True)
 
 
 def assert_same_result(adata, tree):
@@ -123,24 +119,29 @@ def test_no_chunk_is_read_more_than_three_times(unfitted_tree, passes):
 
 
 def test_a_cluster_does_the_work_even_if_it_loses_workers(unfitted_tree, tree, tree_counts, from_counts):
-    def die_midway(block, key):
+    def die_midway(fatal, block, key):
         """Kill a worker at one read of the velocities, and at one when the spliced moments are already stored."""
         import os
 
-        from distributed import Lock, Queue, get_worker
+        from distributed import Lock, get_worker
 
         get_worker()  # raises unless this runs on the cluster
         with Lock("doom"):
             Queue(key).put(1)
-            doomed = key in ("velocity", "unspliced") and Queue(key).qsize() == 14
+            doomed = key == fatal and Queue(key).qsize() == 14
         if doomed:
             os._exit(1)
         return block
 
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster):
-        for source, keys, expected in ((unfitted_tree, LAYERS, tree), (tree_counts, COUNTS, from_counts)):
-            workers, adata = set(cluster.scheduler.workers), chunked(source, die_midway, keys)
+        for source, keys, expected in (
+            (unfitted_tree, (*LAYERS, "Mu", "unspliced"), tree),
+            (tree_counts, COUNTS, from_counts),
+        ):
+            fatal = "velocity" if "velocity" in keys else "unspliced"
+            Queue(fatal).get(batch=True)
+            workers, adata = set(cluster.scheduler.workers), chunked(source, partial(die_midway, fatal), keys)
             fa.tl.flowartist(adata)
             assert workers - set(cluster.scheduler.workers)
             assert_same_result(adata, expected)

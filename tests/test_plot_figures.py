@@ -126,7 +126,7 @@ def test_plots_change_nothing_but_the_palette(helix):
     assert state() == before
     assert set(adata.uns) == {*helix.uns, "branch_colors"}
     assert adata.obs.equals(helix.obs)
-    assert all(np.array_equal(adata.obsm[key], helix.obsm[key]) for key in adata.obsm)
+    assert all(np.array_equal(adata.obsm[key], helix.obsm[key], equal_nan=True) for key in adata.obsm)
 
 
 def test_a_view_stays_a_view(helix):

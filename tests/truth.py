@@ -1,11 +1,14 @@
-"""Judges of a result, written without the package, and inputs that several test files share."""
+"""Judges of a result, written without the package's own measures, and inputs that several test files share."""
 
 import anndata as ad
+import matplotlib.pyplot as plt
 import numpy as np
 import scipy.sparse as sp
-from scipy.spatial import procrustes
+from scipy.spatial import KDTree, procrustes
 from sklearn.manifold import trustworthiness
 from sklearn.neighbors import NearestNeighbors
+
+import flowartist_sc as fa
 
 PANCREAS_TRANSITIONS = [
     ("Ductal", "Ngn3 low EP"),
@@ -107,3 +110,20 @@ def snapshot(adata):
 
     slots = {slot: frozen(getattr(adata, slot)) for slot in ("layers", "obsm", "obsp", "uns")}
     return slots, list(adata.obs), list(adata.var), list(adata.var_names), adata.X is None or frozen(adata.X)
+
+
+def _stream_plot(adata):
+    ax = fa.pl.flowartist_stream(adata, show=False)
+    plt.close(ax.figure)
+    return {artist.get_gid(): artist for artist in ax.get_children()}
+
+
+def drawn_share(adata, cells=slice(None)):
+    """Share of the cells within a fortieth of the map's length of a line in the default plot."""
+    layout, lines = np.asarray(adata.obsm["X_flowartist"]), _stream_plot(adata)["streamlines"].get_segments()
+    distances = KDTree(np.vstack(lines)).query(layout)[0] if lines else np.full(len(layout), np.inf)
+    return np.mean(distances[cells] < np.ptp(layout, axis=0).max() / 40)
+
+
+def note(adata):
+    return " ".join(_stream_plot(adata)["note"].get_text().split())

@@ -16,6 +16,7 @@ from .._core.motion import Splicing, fit_splicing
 from .._core.neighbors import Graph
 from .._core.resting import FITTING_CELLS, MIN_GENES, RestingModel
 from .._core.runtime import Runtime
+from .._core.values import COUNTS
 from . import layers
 from .keys import read_uns
 from .layers import Place
@@ -49,10 +50,9 @@ def _velocities(model: RestingModel, spliced: Matrix, unspliced: Matrix) -> NDAr
 
 def find_pair(adata: AnnData, near: Neighborhood) -> Pair:
     """Find the counts to estimate from. Averages that the object has come first, unless the user chooses neighbours."""
-    own_averages = near.graph is not None or near.representation is not None
     splicing = [find_moments(adata), find_counts(adata)]
     labelled = [find_moments(adata, LABELLED_MOMENTS), find_labelled(adata)]
-    for pair in [*splicing[::-1], *labelled[::-1]] if own_averages else [*splicing, *labelled]:
+    for pair in [*splicing[::-1], *labelled[::-1]] if near.is_chosen else [*splicing, *labelled]:
         if pair:
             return pair
     msg = (
@@ -70,7 +70,9 @@ def estimate(
     unsmoothed = None if pair.smoothed else reduce_spliced(selection, run)
     if unsmoothed and not stored:
         graph = averaging_neighbors(unsmoothed.parts["unsmoothed"], near, run)
-        smoothed = averages(selection.totals, selection.genes, graph, run)
+        smoothed = averages(selection, selection.genes, graph, run)
+    elif pair.smoothed:
+        smoothed = [kind.normalized(selection.genes) for kind in (selection.spliced, selection.unspliced)]
     else:
         smoothed = [some_genes(place.read(adata), selection.genes) for place in (stored or pair).places.values()]
     rows = sample_rows(adata.n_obs, FITTING_CELLS, np.random.default_rng(SEED))
@@ -89,7 +91,6 @@ def estimated_dataset(
     places: dict[str, Place],
     *,
     subset: NDArray | None,
-    is_counts: bool | None,
     velocities: Place | None = None,
 ) -> Dataset:
     """Return the dataset of an estimate, perhaps with its stored `velocities`, and note its matrices in `places`."""
@@ -107,7 +108,7 @@ def estimated_dataset(
         matrices["unsmoothed"], places["unsmoothed"] = some_genes(place.read(adata), genes), place
     modelled = np.isin(np.arange(len(genes)), found.splicing.model.genes)
     flow_genes = modelled if subset is None else subset[genes]
-    return Dataset(matrices, flow_genes, near.graph, True, is_counts, found.unsmoothed, found.splicing)
+    return Dataset(matrices, flow_genes, near.graph, True, None, found.unsmoothed, found.splicing, held=COUNTS)
 
 
 def stored_pairs(adata: AnnData, vkey: str) -> tuple[Pair, Pair] | None:

@@ -7,8 +7,10 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._core.projection import Kind, Reduction
+from .._checks import check_flag
+from .._core.projection import Reduction
 from .._core.runtime import Runtime
+from .._core.values import Values
 from .._multiway.features import checked_sample, components, fit_components
 from . import layers
 from .keys import map_keys
@@ -58,21 +60,29 @@ def reading(adata: AnnData, place: Place) -> Iterator[None]:
 
 def read_sample(
     adata: AnnData, place: Place, counts: bool | None, rng: np.random.Generator, run: Runtime
-) -> tuple[NDArray, Kind]:
+) -> tuple[NDArray, Values]:
     """Read some rows and say what they hold. As in `tl.flowartist`, `obsm` is not taken for counts unasked."""
+    check_flag("counts", counts)
     counts = False if place.slot == "obsm" and counts is None else counts
     with reading(adata, place):
-        return checked_sample(place.read(adata), rng, run, from_splicing=has_splicing(adata), counts=counts)
+        return checked_sample(
+            place.read(adata),
+            rng,
+            run,
+            from_splicing=has_splicing(adata),
+            counts=counts,
+            smoothed=place.key in layers.AVERAGES,
+        )
 
 
 def read_points(
     adata: AnnData, place: Place, counts: bool | None, n_pcs: int | None, rng: np.random.Generator, run: Runtime
 ) -> tuple[NDArray, Reduction]:
     """Return the principal components of a matrix, and the reduction that gives them."""
-    sample, kind = read_sample(adata, place, counts, rng, run)
+    sample, held = read_sample(adata, place, counts, rng, run)
     if not np.ptp(sample, axis=0).any():
         msg = f"{place} is the same in all observations, so it cannot say who is near whom. Use another matrix."
         raise ValueError(msg)
-    reduction = fit_components(sample, kind, n_pcs, rng)
+    reduction = fit_components(sample, held, n_pcs, rng)
     with reading(adata, place):
         return components(place.read(adata), reduction, run), reduction

@@ -76,9 +76,15 @@ def layout_key(adata: AnnData, basis: str) -> str:
     raise KeyError(msg)
 
 
-def read_layout(adata: AnnData, key: str) -> NDArray:
-    """Read coordinates or arrows from `obsm` as finite float64."""
+def first_axis(key: str) -> int:
+    """Return the column of a layout that plots begin with. The first of scanpy's diffusion map is constant."""
+    return int(key.removeprefix("X_") == "diffmap")
+
+
+def read_layout(adata: AnnData, key: str, first: int | None = None) -> NDArray:
+    """Read coordinates from `obsm` as finite float64, from the column `first`; by default from its `first_axis`."""
     values = np.array(adata.obsm[key], dtype=np.float64)
+    values = values[:, first_axis(key) if first is None else first :] if values.ndim == 2 else values
     if values.ndim != 2 or values.shape[1] < 2:
         msg = f"`obsm[{key!r}]` has shape {values.shape}, but a layout needs at least two columns."
         raise ValueError(msg)
@@ -111,6 +117,19 @@ def _in_memory(value: Any) -> Any:
 def read_uns(adata: AnnData, key: str, default: Any = None) -> Any:
     """Read an entry of `uns`, also where its arrays are still on disk, as after `read_lazy`."""
     return _in_memory(adata.uns.get(key, default))
+
+
+def match_genes(wanted: pd.Index, available: pd.Index) -> NDArray:
+    """Return the column of each wanted gene, or -1. Repeated names are matched only if the order was kept."""
+
+    def numbered(genes: pd.Index) -> pd.MultiIndex:
+        return pd.MultiIndex.from_arrays([genes, genes.to_series().groupby(level=0).cumcount()])
+
+    wanted, available = wanted.astype(str), available.astype(str)
+    columns = numbered(available).get_indexer(numbered(wanted))
+    if (np.diff(columns[columns >= 0]) < 0).any():
+        columns[wanted.isin(available[available.duplicated()]) | wanted.duplicated(keep=False)] = -1
+    return columns
 
 
 def by_cell(adata: AnnData, values: Any) -> Any:

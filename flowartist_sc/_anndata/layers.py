@@ -1,5 +1,6 @@
 """Which layers hold positions, velocities and counts, by the habits of the tools that write them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +9,33 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .keys import VELOCITY, names, read_column
+from .keys import VELOCITY, names, read_column, read_uns
 
 SMOOTHED = ("Ms", "M_s")
-POSITIONS_OF = {"velocity_S": "M_s", "velocity_T": "M_t", "velocity_U": "M_u", "velocity_N": "M_n", "velocity_u": "Mu"}
-UNSMOOTHED_OF = {"M_s": ("X_spliced", "spliced"), "M_t": ("X_total", "total"), "Ms": ("spliced", "mature")}
-SPLICING = {"Mu", "M_u", "M_n", "unspliced", "nascent"}
-DYNAMO_VELOCITIES = ("velocity_S", "velocity_T")
+# The positions of a velocity that is not of spliced counts, from the smoothed to the raw.
+POSITIONS_OF = {
+    "velocity_T": ("M_t", "X_total", "total"),
+    "velocity_U": ("M_u", "X_unspliced", "unspliced"),
+    "velocity_N": ("M_n", "X_new", "new"),
+    "velocity_u": ("Mu", "unspliced"),
+    "velo_u": ("Mu", "unspliced"),
+    "velo_chrom": ("ATAC", "Mc"),
+}
+UNSMOOTHED_OF = {
+    "Ms": ("spliced", "mature", "X"),
+    "M_s": ("X_spliced", "spliced", "X"),
+    "M_t": ("X_total", "total", "X"),
+    "M_total": ("total", "X"),
+    "Mu": ("unspliced", "nascent"),
+    "M_u": ("X_unspliced", "unspliced"),
+    "M_n": ("X_new", "new"),
+}
+AVERAGES = set(UNSMOOTHED_OF)
+SPLICING = {"Mu", "M_u", "M_n", "M_total", "unspliced", "nascent", "new"}
+MULTIVELO = "velo_s"
+DYNAMO_VELOCITIES = ("velocity_S", "velocity_T", "velocity_U", "velocity_N")
 DYNAMO_FLAGS = ("use_for_transition", "use_for_dynamics")
+NOT_INTEGRATED = {"X", "pca", "diffmap", "umap", "tsne", "spatial", "flowartist", "flow_diffmap"}
 
 
 @dataclass(frozen=True)
@@ -63,8 +83,47 @@ def inventory(adata: AnnData) -> str:
     return f"found layers {names(adata.layers)} and obsm {names(adata.obsm)}"
 
 
+def _dynamos_velocities(adata: AnnData) -> Place | None:
+    """With labelling, dynamo draws the velocity of total RNA."""
+    dynamics = read_uns(adata, "dynamics", {})
+    is_labelled = isinstance(dynamics, Mapping) and dynamics.get("NTR_vel", dynamics.get("has_labeling", False))
+    return find(adata, *DYNAMO_VELOCITIES[:2][:: -1 if is_labelled else 1])
+
+
+def _other_velocities(adata: AnnData) -> Place | None:
+    """Find a layer that an estimator has marked as velocities, by a choice of genes or by its parameters."""
+
+    def is_marked(key: str) -> bool:
+        params = adata.uns.get(f"{key}_params")
+        return f"{key}_genes" in adata.var.columns or (
+            isinstance(params, Mapping) and set(params) - {"embeddings"} != set()
+        )
+
+    marked = [key for key in names(adata.layers) if is_marked(key)]
+    if MULTIVELO in marked:  # it marks the velocities of chromatin and of unspliced counts too
+        marked = [key for key in marked if key == MULTIVELO or not key.startswith("velo_")]
+    if len(marked) > 1:
+        msg = f"The layers {marked} all hold velocities. Choose one with `vkey=`."
+        raise ValueError(msg)
+    return find(adata, *marked)
+
+
+def find_integration(adata: AnnData) -> dict[str, str]:
+    """Return the `use_rep` or `neighbors_key` that keeps batches together, if the object's neighbours were made so."""
+    entry = adata.uns.get("neighbors")
+    params = entry.get("params") if isinstance(entry, Mapping) else None
+    if not isinstance(params, Mapping):
+        return {}
+    use_rep = str(params.get("use_rep", "X"))
+    is_integrated = "bbknn" in params or use_rep.removeprefix("X_") not in NOT_INTEGRATED
+    if "bbknn" not in params and is_integrated and use_rep in adata.obsm:
+        return {"use_rep": use_rep}
+    has_graph = entry.get("connectivities_key", "connectivities") in adata.obsp
+    return {"neighbors_key": "neighbors"} if is_integrated and has_graph else {}
+
+
 def find_velocities(adata: AnnData, vkey: str, xkey: str | None) -> Place | None:
-    """Find the velocities; under the default `vkey`, also dynamo's. `None` means that they must be estimated."""
+    """Find the velocities; under the default `vkey`, also under other names. `None` means that there are none."""
     if xkey in adata.obsm and xkey not in adata.layers:
         found = find(adata, vkey, f"{vkey}_{str(xkey).removeprefix('X_')}", slot="obsm")
         if found is None:
@@ -75,7 +134,16 @@ def find_velocities(adata: AnnData, vkey: str, xkey: str | None) -> Place | None
     if found is None and vkey != VELOCITY:
         msg = f"No velocities {vkey!r} ({inventory(adata)}). Pass one of these as `vkey`."
         raise KeyError(msg)
-    return found or find(adata, *DYNAMO_VELOCITIES)
+    return found or _dynamos_velocities(adata) or _other_velocities(adata)
+
+
+def _usual_positions(adata: AnnData, vkey: str) -> tuple[str, ...]:
+    if vkey == "velocity_S":
+        return "M_s", "Ms", "X_spliced", "spliced", "X"
+    # TFvelo models total RNA, and may leave scVelo's averages beside its own.
+    is_scvelos = read_uns(adata, f"{vkey}_params", {}).get("mode") in ("deterministic", "stochastic")
+    smoothed = (*SMOOTHED, "M_total") if is_scvelos else ("M_total", *SMOOTHED)
+    return *smoothed, "M_t", "spliced", "X"
 
 
 def find_positions(adata: AnnData, velocities: Place, xkey: str | None) -> Place:
@@ -86,7 +154,7 @@ def find_positions(adata: AnnData, velocities: Place, xkey: str | None) -> Place
         basis = velocities.key.removeprefix(f"{VELOCITY}_")
         candidates = (f"X_{basis}", *[basis] * (basis != velocities.key), "X")
     else:
-        candidates = (POSITIONS_OF.get(velocities.key, "Ms"), *SMOOTHED, "spliced", "X")
+        candidates = POSITIONS_OF.get(velocities.key) or _usual_positions(adata, velocities.key)
     found = find(adata, *candidates, slot=velocities.slot)
     if found is None:
         msg = (
@@ -103,7 +171,7 @@ def find_unsmoothed(adata: AnnData, positions: Place) -> Place | None:
     """Find the expression that smoothed positions were averaged from."""
     if positions.slot != "layers" or positions.key not in UNSMOOTHED_OF:
         return None
-    return find(adata, *UNSMOOTHED_OF[positions.key], "X")
+    return find(adata, *UNSMOOTHED_OF[positions.key])
 
 
 def find_representation(adata: AnnData, use_rep: str) -> Place:
@@ -129,5 +197,5 @@ def flagged_genes(adata: AnnData, *columns: str) -> NDArray:
 
 def velocity_genes(adata: AnnData, velocities: Place) -> NDArray:
     """Mark the genes that the estimator vouches for."""
-    dynamo = DYNAMO_FLAGS if velocities.key in POSITIONS_OF else ()
+    dynamo = DYNAMO_FLAGS if velocities.key in DYNAMO_VELOCITIES else ()
     return flagged_genes(adata, f"{velocities.key}_genes", *dynamo)

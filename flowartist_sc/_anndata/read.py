@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,13 @@ import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from .._checks import check_flag
 from .._core.cellflow import Judge
 from .._core.dataset import Dataset
 from .._core.matrices import is_dask
 from .._core.projection import BadValueError
 from .._core.runtime import Runtime
+from .._core.values import UnclearValuesError
 from .._logging import warn
 from . import layers
 from .audit import find_audit
@@ -33,16 +35,29 @@ class Request:
 
     vkey: str = VELOCITY
     xkey: str | None = None
-    use_rep: str | None = None
+    use_rep: str | Literal[False] | None = None
     neighbors_key: str | None = None
     gene_subset: str | Sequence[Any] | NDArray | None = None
     counts: bool | None = None
     audit: bool | None = None
 
+    def __post_init__(self) -> None:
+        check_flag("counts", self.counts)
+        check_flag("audit", self.audit)
+
     @classmethod
     def from_params(cls, params: Any) -> "Request":
         """Repeat the request of a stored result."""
-        return cls(**{field.name: params[field.name] for field in fields(cls) if field.name in params})
+        repeated = {field.name: params[field.name] for field in fields(cls) if field.name in params}
+        if params.get("estimated_velocities"):
+            repeated.pop("xkey", None)
+        return cls(**repeated)
+
+    def as_integrated(self, adata: AnnData) -> "Request":
+        """Keep batches together as the object's own neighbours do, unless an argument says who is near whom."""
+        if self.use_rep is not None or self.neighbors_key is not None:
+            return self
+        return replace(self, **layers.find_integration(adata))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -76,13 +91,19 @@ def naming_bad_values(
     """Turn the core's row and column numbers into the user's names."""
     try:
         yield
+    except UnclearValuesError as error:
+        msg = (
+            f"Cannot tell whether {places.get(error.args[0], error.args[0])} holds counts or their logarithms. Pass "
+            "`counts=True` or `counts=False`, or keep the unsmoothed counts in the object."
+        )
+        raise ValueError(msg) from None
     except BadValueError as error:
         role, what, row, column = error.args
         place = places.get(role, f"The {role} matrix")
         by_name = genes is not None and role != "representation"
         feature = f"gene {genes[column]!r}" if genes is not None and by_name else f"column {column}"
         remedy = "Mend or remove such entries"
-        if counts_guessed and "negative" in what and role == "positions":
+        if counts_guessed and "negative" in what and role in ("positions", "spliced"):
             remedy += ", or pass `counts=False` if these are not counts"
         msg = f"{place} holds {what}, at cell {adata.obs_names[row]!r} and {feature}. {remedy}."
         raise ValueError(msg) from None
@@ -135,13 +156,15 @@ def read_neighborhood(adata: AnnData, request: Request) -> tuple[Neighborhood, d
     if adata.n_obs < MIN_CELLS:
         msg = f"A map needs at least {MIN_CELLS} cells, but there are {adata.n_obs}."
         raise ValueError(msg)
-    if request.use_rep is not None and request.neighbors_key is not None:
+    if request.use_rep and request.neighbors_key is not None:
         msg = "`use_rep` and `neighbors_key` both say who is near whom. Pass only one."
         raise ValueError(msg)
-    if request.use_rep is not None:
+    is_chosen, request = bool(request.use_rep or request.neighbors_key), request.as_integrated(adata)
+    if request.use_rep:
         place = layers.find_representation(adata, request.use_rep)
-        return Neighborhood(representation=place.read(adata)), {"representation": place}
-    return Neighborhood(None if request.neighbors_key is None else _connectivities(adata, request.neighbors_key)), {}
+        return Neighborhood(representation=place.read(adata), is_chosen=is_chosen), {"representation": place}
+    graph = None if request.neighbors_key is None else _connectivities(adata, request.neighbors_key)
+    return Neighborhood(graph, is_chosen=is_chosen), {}
 
 
 def _estimated_source(
@@ -156,7 +179,7 @@ def _estimated_source(
         found = estimate(adata, selection, near, run, smoothed)
     if stored and smoothed:
         places |= {"velocities": stored, "positions": smoothed.spliced[0]}
-    dataset = estimated_dataset(adata, found, near, places, subset=subset, is_counts=request.counts, velocities=stored)
+    dataset = estimated_dataset(adata, found, near, places, subset=subset, velocities=stored)
     if not stored:
         warn(f"Found no velocities: estimated them for {dataset.flow_genes.sum()} genes from {pair}.")
     return Source(dataset, places, adata.var_names[selection.genes], estimated=not stored)
@@ -179,8 +202,16 @@ def _given_source(
     from_splicing = not in_obsm and not layers.SPLICING.isdisjoint(adata.layers)
     counts = False if in_obsm and request.counts is None else request.counts
     with naming_bad_values(adata, places, adata.var_names, counts_guessed=True):
-        splicing = find_audit(adata, places, near, run, audit=request.audit)
-    dataset = Dataset(matrices, flow_genes, near.graph, from_splicing, counts, splicing=splicing)
+        splicing = find_audit(adata, places, near, run, audit=request.audit, counts=request.counts)
+    dataset = Dataset(
+        matrices,
+        flow_genes,
+        near.graph,
+        from_splicing,
+        counts,
+        splicing=splicing,
+        smoothed=positions.key in layers.AVERAGES,
+    )
     return Source(dataset, places, None if in_obsm else columns)
 
 
@@ -191,6 +222,7 @@ def read_source(adata: AnnData, request: Request, run: Runtime) -> Source:
     if velocities is None and request.xkey not in (None, *layers.SMOOTHED, "spliced"):
         msg = f"No velocities to go with `xkey={request.xkey!r}` ({layers.inventory(adata)}). Pass `vkey` too."
         raise KeyError(msg)
-    if velocities is None or (request.xkey is None and stored_pairs(adata, velocities.key)):
+    stored = velocities and stored_pairs(adata, velocities.key)
+    if velocities is None or (stored and request.xkey in (None, stored[1].spliced[0].key)):
         return _estimated_source(adata, request, near, places, velocities, run)
     return _given_source(adata, request, near, places, velocities, run)

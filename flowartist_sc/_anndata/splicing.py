@@ -10,43 +10,51 @@ from numpy.typing import NDArray
 
 from .._core.arrays import edge_matrix, sample_rows
 from .._core.blocks import take_rows
-from .._core.counts import Counts, Tally, normalized_genes, tally
+from .._core.counts import Counts, depth_scale, empty_cells, normalized_genes, tally
 from .._core.dataset import SAMPLE_CELLS, Reduced, fit_representation, fitting_rows
 from .._core.matrices import Matrix, dense
 from .._core.moments import BYTES_PER_VALUE, moments, neighbor_weights
 from .._core.neighbors import Graph, neighbor_graph
-from .._core.projection import LARGEST_LOG, fit_geometry, project
+from .._core.projection import fit_geometry, project
 from .._core.runtime import Runtime, require_memory
 from .._core.tasks import on_cluster
+from .._core.values import COUNTS, Values, read_values
+from . import layers
 from .pairs import Pair
 
 MIN_SHARED_COUNTS = 20
+MOST_DROPLETS = 0.2
 N_GENES = 2000
 N_NEIGHBORS = 30
+PROBED_VALUES = 2 * 10**6
 SEED = 0  # the estimate is a property of the counts, and the same for every seed of the map
+
+
+class UnusableCountsError(ValueError):
+    """The counts are too few, or are not counts."""
 
 
 @dataclass(frozen=True)
 class Neighborhood:
-    """Who is near whom, if the user says so: a `graph`, or else a `representation`."""
+    """Who is near whom, if the user says so: a `graph`, or else a `representation`.
+
+    `is_chosen` if an argument says so, and not the object.
+    """
 
     graph: sp.spmatrix | None = None
     representation: Matrix | None = None
+    is_chosen: bool = False
 
 
 @dataclass(frozen=True)
 class Selection:
-    """A `pair` of counts with their `totals`, the `genes` that are worth reading, and the `rows` that were sampled."""
+    """A `pair` with its `spliced` and `unspliced` counts, the `genes` worth reading, and a `sample` of the spliced."""
 
     pair: Pair
-    totals: Tally
+    spliced: Counts
+    unspliced: Counts
     genes: NDArray
-    rows: NDArray
-
-    @property
-    def sample(self) -> NDArray:
-        """The sampled spliced counts of the genes, at equal depth."""
-        return dense(self.totals.normalized_sample(self.rows)[:, self.genes])
+    sample: sp.csr_array
 
 
 def _most_variable(sample: sp.csr_array) -> NDArray:
@@ -58,6 +66,38 @@ def _most_variable(sample: sp.csr_array) -> NDArray:
 
         found = sc.pp.highly_variable_genes(AnnData(np.log1p(few)), n_top_genes=N_GENES, inplace=False)
     return found["highly_variable"].to_numpy()
+
+
+def pair_values(
+    adata: AnnData, pair: Pair, samples: list[Matrix], rows: NDArray, run: Runtime, *, counts: bool | None
+) -> list[Values]:
+    """Say what both matrices hold, from `samples` of their `rows`. Averages are read beside their counts."""
+    few = slice(None, None, 1 + min(len(rows) * adata.n_vars // PROBED_VALUES, len(rows) // 32))
+    roles = {"spliced": pair.spliced[0], "unspliced": pair.unspliced}
+    raw = {role: found.read(adata) for role, place in roles.items() if (found := layers.find_unsmoothed(adata, place))}
+    beside = take_rows(raw, rows[few], run) if raw else {}
+    return [
+        read_values(
+            dense(sample[few]),
+            from_splicing=True,
+            counts=counts,
+            smoothed=pair.smoothed,
+            beside=beside.get(role),
+            role=role,
+        )
+        for role, sample in zip(roles, samples, strict=True)
+    ]
+
+
+def _refuse_other_scales(pair: Pair, values: list[Values]) -> None:
+    for place, found in zip((pair.spliced[0], pair.unspliced), values, strict=True):
+        if found.kind != "counts":
+            looks = "rescaled gene by gene" if found.is_rescaled else "log-transformed"
+            msg = (
+                f"{place} looks {looks}, which would give wrong velocities. Put counts in the layers 'spliced' and "
+                "'unspliced', or pass `counts=True` if these are counts."
+            )
+            raise UnusableCountsError(msg)
 
 
 def select_genes(
@@ -72,30 +112,43 @@ def select_genes(
             "Keep fewer genes, or use dask layers on a cluster.",
         )
     rows = sample_rows(adata.n_obs, max(SAMPLE_CELLS), np.random.default_rng(SEED))
-    totals = tally(matrices, rows, run)
-    if not (pair.smoothed or totals.spliced.raw or is_counts) and totals.largest <= LARGEST_LOG:
+    found = tally(matrices, rows, run)
+    too_little = f"Too little signal to estimate velocities from {pair}"
+    if np.count_nonzero(found.shared.all(axis=0)) < 2:
+        msg = f"{too_little}: fewer than two genes have both kinds of counts in any cell."
+        raise UnusableCountsError(msg)
+    values = pair_values(adata, pair, list(found.samples), rows, run, counts=is_counts)
+    _refuse_other_scales(pair, values)
+
+    empty = empty_cells(found.totals[:, 0], values[0])
+    if (droplets := np.mean(empty & (found.totals[:, 0] > 0))) > MOST_DROPLETS or empty.mean() > 0.9:
         msg = (
-            f"{pair.spliced[0]} looks log-transformed, which would give wrong velocities. "
-            "Put spliced counts in `layers['spliced']`, or pass `counts=True` if these are counts."
+            f"{max(droplets, empty.mean()):.0%} of the cells in {pair.spliced[0]} look like empty droplets. "
+            "Remove them, as `sc.pp.filter_cells` does."
         )
-        raise ValueError(msg)
-    genes = np.flatnonzero(totals.shared > 0 if pair.smoothed else totals.shared >= MIN_SHARED_COUNTS)
-    if len(genes) < 2 or np.median(totals.spliced.depth) == 0:
-        msg = (
-            f"Too little signal to estimate velocities from {pair}: {len(genes)} genes have {MIN_SHARED_COUNTS} "
-            f"counts in cells with both, and the median cell has {np.median(totals.spliced.depth):.0f} spliced counts."
-        )
-        raise ValueError(msg)
+        raise UnusableCountsError(msg)
+    *terms, young = matrices.values()
+    spliced, unspliced = (
+        Counts(parts, totals, depth_scale(totals, kind, empty))
+        for parts, totals, kind in zip((terms, [young]), found.totals.T, values, strict=True)
+    )
+
+    shared = np.array([1 / kind.molecule for kind in values]) @ found.shared
+    genes = np.flatnonzero(shared > 0 if pair.smoothed else shared >= MIN_SHARED_COUNTS)
+    if len(genes) < 2:
+        msg = f"{too_little}: {len(genes)} genes have {MIN_SHARED_COUNTS} counts in cells with both."
+        raise UnusableCountsError(msg)
+    sample = sp.csr_array(sp.diags_array(spliced.scale[rows]) @ found.samples[0])[~empty[rows]]
     if len(genes) > N_GENES:
-        variable = _most_variable(totals.normalized_sample(rows)[:, genes])
+        variable = _most_variable(sample[:, genes])
         genes = genes[variable if wanted is None else variable | wanted[genes]]
-    return Selection(pair, totals, genes, rows)
+    return Selection(pair, spliced, unspliced, genes, sample[:, genes])
 
 
 def reduce_spliced(selection: Selection, run: Runtime) -> Reduced:
     """Return the principal components of the unsmoothed spliced counts."""
-    reduction = fit_geometry(selection.sample, np.arange(len(selection.genes)), kind="counts", seed=SEED)
-    spliced = selection.totals.spliced.normalized(selection.genes)
+    reduction = fit_geometry(dense(selection.sample), np.arange(len(selection.genes)), COUNTS, seed=SEED)
+    spliced = selection.spliced.normalized(selection.genes)
     return Reduced(reduction, project({"unsmoothed": spliced}, {"unsmoothed": reduction}, run))
 
 
@@ -120,13 +173,14 @@ def averaging_graph(graph: Graph | sp.csr_matrix) -> sp.csr_matrix:
     return edges + edges.T
 
 
-def averages(totals: Tally, genes: NDArray, graph: Graph | sp.csr_matrix, run: Runtime) -> list[Matrix]:
-    """Average the spliced and the unspliced counts of some genes over each cell's neighbours."""
-    weights = neighbor_weights(averaging_graph(graph))
-    kinds: tuple[Counts, Counts] = (totals.spliced, totals.unspliced)
+def averages(selection: Selection, genes: NDArray, graph: Graph | sp.csr_matrix, run: Runtime) -> list[Matrix]:
+    """Average both kinds of counts of some genes over each cell's neighbours. Empty cells stay empty, and apart."""
+    filled = sp.diags((selection.spliced.scale > 0).astype(np.float32))
+    weights = neighbor_weights(filled @ averaging_graph(graph) @ filled)
+    kinds = selection.spliced, selection.unspliced
     return [moments(kind.normalized(genes), kind.bound, weights, run) for kind in kinds]
 
 
-def some_genes(matrix: Matrix, genes: NDArray) -> Matrix:
+def some_genes(matrix: Matrix, genes: NDArray, scale: float = 1) -> Matrix:
     """Return some columns, without computing them."""
-    return normalized_genes([matrix], genes, np.ones(matrix.shape[0]))
+    return normalized_genes([matrix], genes, scale)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from anndata import AnnData
@@ -12,10 +12,33 @@ from .. import __version__
 from .._core.arrays import rms
 from .._core.cellflow import CellFlow, Evidence
 from .._core.field import Sampling
-from .keys import VELOCITY, Keys, field_keys, layout_key, names, read_column, read_layout, read_uns, write_column
+from .guards import check_current
+from .keys import (
+    VELOCITY,
+    Keys,
+    field_keys,
+    first_axis,
+    layout_key,
+    names,
+    read_column,
+    read_layout,
+    read_uns,
+    write_column,
+)
 
 FORMAT_VERSION = 2
 MARK = "flowartist_version"  # tells our records from anything else in `uns`
+
+
+class Affine(NamedTuple):
+    """A shift, turn, flip and scaling of a layout: rows times `matrix`, plus `shift`."""
+
+    matrix: NDArray
+    shift: NDArray
+
+    def of(self, flow: CellFlow) -> tuple[NDArray, NDArray]:
+        """Return the positions and arrows after it."""
+        return flow.positions @ self.matrix + self.shift, flow.arrows @ self.matrix
 
 
 def records(adata: AnnData) -> dict[str, Any]:
@@ -61,7 +84,7 @@ def check_writable(adata: AnnData, *, copy: bool) -> None:
         raise ValueError(msg)
 
 
-def _pack(flow: CellFlow, map_id: float) -> NDArray:
+def _pack(flow: CellFlow, map_id: float, signature: NDArray | None) -> NDArray:
     """Our own copy of the flow, which scVelo does not overwrite and which is sliced with the cells."""
     (n, c), evidence = flow.positions.shape, flow.evidence
     if evidence is None:
@@ -72,7 +95,13 @@ def _pack(flow: CellFlow, map_id: float) -> NDArray:
         own.append(np.full((n, 2), np.nan))
     else:
         own += [evidence.motion, np.asarray(evidence.chance_drift)]
-    return np.column_stack([np.full(n, map_id), flow.positions, flow.arrows, *own])
+    return np.column_stack(
+        [np.full(n, map_id), flow.positions, flow.arrows, *own, np.full(n, np.nan) if signature is None else signature]
+    )
+
+
+def _n_axes(cells: NDArray) -> int:
+    return 2 if cells.shape[1] < 22 else 3
 
 
 def _unpack(adata: AnnData, keys: Keys, record: Mapping[str, Any]) -> CellFlow:
@@ -84,12 +113,13 @@ def _unpack(adata: AnnData, keys: Keys, record: Mapping[str, Any]) -> CellFlow:
             "Fit the joined object, or place one part on the other's map with `tl.project`."
         )
         raise ValueError(msg)
-    c = 2 if cells.shape[1] < 22 else 3
-    ends = np.cumsum([1, c, c, c, c, c * c])
-    _, positions, arrows, drift, support, covariance, by_counts = np.split(cells, ends, axis=1)
+    c = _n_axes(cells)
+    ends = np.cumsum([1, c, c, c, c, c * c, 2])
+    _, positions, arrows, drift, support, covariance, by_counts, signature = np.split(cells, ends, axis=1)
     has_motion = by_counts.size > 0 and np.isfinite(by_counts).all()  # format 1 lacks these columns
-    by_counts = by_counts.T if has_motion else ()
-    evidence = Evidence(drift, support, covariance.reshape(-1, c, c), n_null_features, *by_counts)
+    evidence = Evidence(drift, support, covariance.reshape(-1, c, c), n_null_features, *by_counts.T[: 2 * has_motion])
+    if signature.size:
+        check_current(adata, keys, record, signature[:, 0])
     confidence = read_column(adata.obs, keys.of("confidence"), "obs").to_numpy(np.float64)
     has_evidence = n_null_features and np.isfinite(drift).all()
     judge = record.get("judge", "counts" if has_motion else "velocities")
@@ -100,7 +130,7 @@ def _unpack(adata: AnnData, keys: Keys, record: Mapping[str, Any]) -> CellFlow:
 
 def _forget(adata: AnnData, keys: Keys) -> None:
     """Remove a result whose layout is being replaced; its arrows would be wrong on the new one."""
-    adata.obsm.pop(keys.arrows, None)
+    adata.obsm.pop(keys.of("arrows") if keys.of("arrows") in adata.obsm else keys.arrows, None)
     adata.obsm.pop(keys.of("cells"), None)
     adata.obsp.pop(keys.of("transitions"), None)
     stale = [keys.of(item) for item in ("confidence", "speed", "novelty", "outlier")]
@@ -108,8 +138,14 @@ def _forget(adata: AnnData, keys: Keys) -> None:
     del adata.uns[keys.record]
 
 
-def _write_arrows(adata: AnnData, keys: Keys, arrows: NDArray) -> None:
-    adata.obsm[keys.arrows] = arrows.copy()
+def _write_arrows(adata: AnnData, keys: Keys, arrows: NDArray, record: Mapping[str, Any]) -> None:
+    arrows = np.pad(arrows, [(0, 0), (first_axis(keys.layout), 0)])
+    read = record.get("params", {}).get("read", {}).values()
+    is_wider = keys.arrows in adata.obsm and adata.obsm[keys.arrows].shape[-1] > max(arrows.shape[1], 3)
+    if "model" not in record and (is_wider or f"obsm[{keys.arrows!r}]" in read):
+        adata.obsm[keys.of("arrows")] = arrows
+        return
+    adata.obsm[keys.arrows] = arrows
     # scVelo's plots recompute and overwrite the arrows of a basis that is not listed here.
     params = read_uns(adata, f"{keys.vkey}_params", {})
     listed = [str(basis) for basis in np.ravel(params.get("embeddings", []))]
@@ -124,17 +160,23 @@ def write_flow(
     obs: Mapping[str, NDArray],
     *,
     new_layout: bool,
+    signature: NDArray | None = None,
+    moved: Affine | None = None,
 ) -> None:
-    """Write the arrows, the `record`, the confidence and further `obs` columns; with `new_layout`, the positions."""
+    """Write the arrows, the `record`, the confidence and further `obs` columns; with `new_layout`, the positions.
+
+    `signature` is that of the cells' velocities. `moved` leads from the map as it was fitted to the one that is shown.
+    """
+    positions, arrows = (flow.positions, flow.arrows) if moved is None else moved.of(flow)
     if new_layout:
-        adata.obsm[keys.layout] = flow.positions  # first, since it turns a view into an object with its own `uns`
+        adata.obsm[keys.layout] = positions  # first, since it turns a view into an object with its own `uns`
         for key, stale in records(adata).items():
             if stale["layout"] == keys.layout or key == keys.record:
                 _forget(adata, record_keys(key, stale))
     map_id = float(record.get("map_id", np.abs(flow.positions).sum()))  # projected cells keep their reference's
-    adata.obsm[keys.of("cells")] = _pack(flow, map_id)
+    adata.obsm[keys.of("cells")] = _pack(flow, map_id, signature)
     for vkey in {keys.vkey, VELOCITY} if new_layout else {keys.vkey}:
-        _write_arrows(adata, replace(keys, vkey=vkey), flow.arrows)
+        _write_arrows(adata, replace(keys, vkey=vkey), arrows, record)
     for item, values in {"confidence": np.asarray(flow.confidence), **obs}.items():
         write_column(adata.obs, keys.of(item), values)
     adata.uns[keys.record] = {
@@ -151,8 +193,9 @@ def write_flow(
 
 
 def _record_on(adata: AnnData, layout: str, vkey: str | None) -> str | None:
-    """Find the record of our arrows on a layout. A field learned on it afterwards goes before the map's own."""
+    """Find the record of our arrows on a layout. A later field of the same velocities goes before the map's own."""
     found = {key: record for key, record in records(adata).items() if read_record(adata, key)["layout"] == layout}
+    vkey = vkey or next((str(record["vkey"]) for record in found.values() if "model" in record), None)
     fitting = [
         key
         for key, record in found.items()
@@ -167,12 +210,12 @@ def _record_on(adata: AnnData, layout: str, vkey: str | None) -> str | None:
     return next(iter(fields or fitting), None)
 
 
-def _on_current_layout(flow: CellFlow, layout: NDArray, keys: Keys) -> CellFlow:
-    """Follow a layout that was shifted, turned, flipped or rescaled since the fit; refuse one that was replaced."""
-    layout = layout[:, : flow.positions.shape[1]]
-    if np.array_equal(layout, flow.positions):
-        return flow
-    then, now = flow.positions - flow.positions.mean(axis=0), layout - layout.mean(axis=0)
+def _movement(fitted: NDArray, layout: NDArray, keys: Keys) -> Affine | None:
+    """Find how a layout was shifted, turned, flipped or rescaled since the fit; refuse one that was replaced."""
+    layout = layout[:, : fitted.shape[1]]
+    if np.array_equal(layout, fitted):
+        return None
+    then, now = fitted - fitted.mean(axis=0), layout - layout.mean(axis=0)
     matrix = np.linalg.lstsq(then, now)[0]
     if rms(then @ matrix - now) > 0.01 * rms(now):
         msg = (
@@ -180,8 +223,27 @@ def _on_current_layout(flow: CellFlow, layout: NDArray, keys: Keys) -> CellFlow:
             f"Run `tl.flow_field(adata, basis={keys.basis!r})` to learn them on the new layout."
         )
         raise ValueError(msg)
+    return Affine(matrix, layout.mean(axis=0) - fitted.mean(axis=0) @ matrix)
+
+
+def reference_movement(reference: AnnData, keys: Keys) -> Affine | None:
+    """Find how a reference's map was moved since the fit. One without cells or layout is taken as it was fitted."""
+    if keys.layout not in reference.obsm or keys.of("cells") not in reference.obsm:
+        return None
+    layout, cells = read_layout(reference, keys.layout), np.asarray(reference.obsm[keys.of("cells")])
+    fitted = cells[:, 1 : 1 + _n_axes(cells)]
+    if len(cells) > fitted.shape[1] + 1 or np.array_equal(layout, fitted):
+        return _movement(fitted, layout, keys)
+    msg = f"`obsm[{keys.layout!r}]` was moved since the fit, and {len(cells)} cells cannot tell how. Keep more of them."
+    raise ValueError(msg)
+
+
+def _on_current_layout(flow: CellFlow, layout: NDArray, keys: Keys) -> CellFlow:
+    if (moved := _movement(flow.positions, layout, keys)) is None:
+        return flow
+    layout, matrix = layout[:, : flow.positions.shape[1]], moved.matrix
     evidence = flow.evidence and flow.evidence.transformed(matrix / np.linalg.norm(matrix, 2))
-    whole = flow.whole and flow.whole._replace(radius=flow.whole.radius * rms(now) / (rms(then) or 1))
+    whole = flow.whole and flow.whole._replace(radius=flow.whole.radius * np.linalg.norm(matrix, 2))
     return replace(flow, positions=layout, arrows=flow.arrows @ matrix, evidence=evidence, whole=whole)
 
 
@@ -193,6 +255,7 @@ def _foreign_flow(adata: AnnData, keys: Keys, layout: NDArray) -> CellFlow:
         )
         raise KeyError(msg)
     arrows = np.nan_to_num(np.array(adata.obsm[keys.arrows], dtype=np.float64), posinf=0, neginf=0)
+    arrows = arrows[:, first_axis(keys.layout) * (arrows.shape[1] > 2) :]
     c = min(layout.shape[1], arrows.shape[1], 3)
     return CellFlow(layout[:, :c], arrows[:, :c])
 
@@ -203,8 +266,9 @@ def read_flow(adata: AnnData, basis: str, vkey: str | None = None, *, as_stored:
     A subset of the fitted cells gets the flow of its own velocities, unless `as_stored`.
     """
     key = layout_key(adata, basis)
-    layout, name = read_layout(adata, key), _record_on(adata, key, vkey)
+    name = _record_on(adata, key, vkey)
     record = {} if name is None else read_record(adata, name)
+    layout = read_layout(adata, key, 0 if record.get("format_version") == 1 else None)
     # `anndata.concat` drops `uns` but keeps the rest, and the confidence must not be lost with it.
     field = field_keys(key, vkey or VELOCITY)
     candidates = (

@@ -71,7 +71,7 @@ def estimated_layers(adata: AnnData, keys: EstimateKeys, found: Estimate, run: R
     if found.graph is not None:
         smoothed = list(found.splicing.matrices.values())
         if len(selection.genes) < n_genes:
-            smoothed = averages(selection.totals, np.arange(n_genes), found.graph, run)
+            smoothed = averages(selection, np.arange(n_genes), found.graph, run)
         layers |= {keys.spliced: smoothed[0], keys.unspliced: smoothed[1]}
     return {key: materialized(layer, run, "writing layers") for key, layer in layers.items()}
 

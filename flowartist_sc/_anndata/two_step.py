@@ -1,7 +1,7 @@
 """A two-step map as nested dicts of plain arrays, and the reading of new observations' views."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,17 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from .._core.arrays import sample_rows
 from .._core.blocks import take_rows
-from .._core.projection import Reduction, are_whole
+from .._core.projection import Reduction
 from .._core.runtime import Runtime
 from .._logging import warn
 from .._multiway.features import components
 from .._multiway.two_step import Step, TwoStepMap
 from .features import find_matrix, reading
-from .keys import read_uns
+from .keys import match_genes, read_uns
 from .layers import Place
-from .model import MIN_SHARED_GENES, match_genes
+from .query import MIN_SHARED_GENES, adapted
 
 FORMAT_VERSION = 1
 
@@ -64,8 +65,9 @@ def _on_query_genes(query: AnnData, place: Place, reduction: Reduction, genes: p
             msg = f"{shortfall}. Use the reference's `var_names`."
             raise ValueError(msg)
         warn(f"{shortfall}; using the rest.")
-    first_rows = take_rows({"view": place.read(query)}, np.arange(min(query.n_obs, 64)), run)["view"]
-    return reduction.matched(columns, equalize_depth=bool(reduction.log) and are_whole(first_rows))
+    rows = sample_rows(query.n_obs, 256, np.random.default_rng(0))
+    reduction, _ = adapted(reduction, columns, take_rows({"view": place.read(query)}, rows, run)["view"], place)
+    return replace(reduction, gain=1.0) if 1 / 1.2 < reduction.gain < 1.2 else reduction
 
 
 def read_query_view(query: AnnData, view: Mapping[str, Any], key: str, run: Runtime) -> NDArray:

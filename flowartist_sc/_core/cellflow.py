@@ -33,7 +33,7 @@ class Evidence:
     `null_covariance` (n, c, c) is the covariance of that sum of `n_features` terms under the null.
 
     With `motion` (n,), the support is not the velocities' but that of the counts: see `motion.motion_on_map`.
-    `chance_drift` (n,) is then the drift that a random velocity would have.
+    `chance_drift` (n,) is then the drift that says nothing: a random velocity's, or half that of the neighbours.
     """
 
     drift: NDArray

@@ -12,32 +12,46 @@ from numpy.typing import NDArray
 from .arrays import divide
 from .blocks import map_slabs
 from .matrices import Derived, Matrix, dense
-from .projection import are_whole, check_values
+from .projection import check_values
 from .runtime import Runtime, stack
+from .values import Values
+
+EMPTY_SHARE, EMPTY_MOLECULES = 1 / 30, 100
 
 
 @dataclass(frozen=True)
 class Counts:
-    """One kind of counts: the `terms` that add up to them, each cell's `depth`, and whether they are `raw`."""
+    """One kind of counts: the `terms` that add up to them, each cell's `total`, and the `scale` of its row."""
 
     terms: Sequence[Matrix]
-    depth: NDArray
-    raw: bool
-
-    @property
-    def scale(self) -> NDArray:
-        """Factors that bring raw counts to the median depth, and leave alone what the user has normalised."""
-        target = np.full_like(self.depth, np.median(self.depth[self.depth > 0])) if self.raw else self.depth
-        return divide(target, self.depth)
+    total: NDArray
+    scale: NDArray
 
     @property
     def bound(self) -> float:
         """What no normalised count exceeds."""
-        return float((self.depth * self.scale).max())
+        return float((self.total * self.scale).max())
 
     def normalized(self, genes: NDArray) -> Matrix:
         """Return some genes at equal depth, without computing them."""
         return normalized_genes(self.terms, genes, self.scale)
+
+
+def empty_cells(totals: NDArray, values: Values) -> NDArray:
+    """Mark cells that hold next to nothing, beside the cell that a typical molecule lies in."""
+    ordered = np.sort(totals).astype(np.float64)
+    typical = ordered[np.searchsorted(ordered.cumsum(), ordered.sum() / 2)]
+    return totals <= (min(EMPTY_SHARE * typical, EMPTY_MOLECULES * values.molecule) if values.is_raw else 0)
+
+
+def depth_scale(totals: NDArray, values: Values, empty: NDArray) -> NDArray:
+    """Return the factors that bring cells to the median depth, in molecules, and `empty` ones to nothing.
+
+    Averages over neighbours, and other amounts without single molecules, only change their unit.
+    """
+    filled = ~empty & (totals > 0)
+    target = np.full_like(totals, np.median(totals[filled]) if filled.any() else 0) if values.depth else totals
+    return divide(target * filled, totals) / np.float32(values.molecule)
 
 
 def _columns(block: Matrix, genes: NDArray) -> NDArray:
@@ -52,29 +66,24 @@ def _scaled_sum(genes: NDArray, scale: NDArray, **terms: Matrix) -> NDArray:
     return np.multiply(reduce(add, (_columns(term, genes) for term in terms.values())), scale, dtype=np.float32)
 
 
-def normalized_genes(terms: Sequence[Matrix], genes: NDArray, scale: NDArray) -> Matrix:
+def normalized_genes(terms: Sequence[Matrix], genes: NDArray, scale: NDArray | float = 1) -> Matrix:
     """Return some columns of the sum of `terms`, with each row times its `scale`, without computing them."""
     named = {f"term{index}": term for index, term in enumerate(terms)}
-    return Derived(partial(_scaled_sum, genes), {**named, "scale": scale[:, None]}, len(genes))
+    column = np.broadcast_to(scale, terms[0].shape[0]).astype(np.float32)[:, None]
+    return Derived(partial(_scaled_sum, genes), {**named, "scale": column}, len(genes))
 
 
 @dataclass(frozen=True)
 class Tally:
     """What one pass over the counts tells.
 
-    `shared` holds each gene's counts in the cells that have both kinds. `largest` is the largest spliced count, and
-    `sample` the spliced counts of some cells.
+    `totals` (n, 2) are each cell's spliced and unspliced counts, and `samples` those of some cells. `shared` holds
+    each gene's counts of either kind (2, genes) in the cells that have both.
     """
 
-    spliced: Counts
-    unspliced: Counts
+    totals: NDArray
     shared: NDArray
-    largest: float
-    sample: sp.csr_array
-
-    def normalized_sample(self, rows: NDArray) -> sp.csr_array:
-        """Return the sample, which has these `rows`, at equal depth."""
-        return sp.csr_array(sp.diags_array(self.spliced.scale[rows]) @ self.sample)
+    samples: tuple[sp.csr_array, sp.csr_array]
 
 
 def _tally_slab(slabs: dict[str, Matrix]) -> dict[str, Matrix]:
@@ -88,12 +97,12 @@ def _tally_slab(slabs: dict[str, Matrix]) -> dict[str, Matrix]:
         check_values(role, values, np.arange(values.shape[1]), rows, counts=True)
     unspliced = counts.pop("unspliced")
     spliced = reduce(add, counts.values())
+    both = spliced * unspliced > 0
     return {
-        "depths": np.column_stack([kind.sum(axis=1) for kind in (spliced, unspliced)]).astype(np.float32),
-        "whole": np.array([[are_whole(kind.data[None] if sparse else kind) for kind in (spliced, unspliced)]]),
-        "shared": ((spliced + unspliced) * (spliced * unspliced > 0)).sum(axis=0)[None],
-        "largest": np.array([spliced.max()]),
-        "sample": sp.csr_array(spliced[sampled], dtype=np.float32),
+        "totals": np.column_stack([kind.sum(axis=1, dtype=np.float64) for kind in (spliced, unspliced)]),
+        "shared": np.array([[(kind * both).sum(axis=0, dtype=np.float64) for kind in (spliced, unspliced)]]),
+        "spliced": sp.csr_array(spliced[sampled], dtype=np.float32),
+        "unspliced": sp.csr_array(unspliced[sampled], dtype=np.float32),
     }
 
 
@@ -101,6 +110,6 @@ def tally(matrices: Mapping[str, Matrix], sample: NDArray, run: Runtime) -> Tall
     """Check and total the counts, and keep the rows `sample`. All `matrices` but "unspliced" add up to the spliced."""
     rows = np.arange(matrices["unspliced"].shape[0])
     found = stack(map_slabs(_tally_slab, {**matrices, "rows": rows, "sampled": np.isin(rows, sample)}, run, "counting"))
-    terms = [matrix for role, matrix in matrices.items() if role != "unspliced"], [matrices["unspliced"]]
-    spliced, unspliced = map(Counts, terms, found["depths"].T, found["whole"].all(axis=0))
-    return Tally(spliced, unspliced, found["shared"].sum(axis=0), found["largest"].max(), found["sample"])
+    return Tally(
+        found["totals"].astype(np.float32), found["shared"].sum(axis=0), (found["spliced"], found["unspliced"])
+    )

@@ -13,25 +13,25 @@ from .anchors import Anchors
 from .arrays import diffused, divide, dot, edge_matrix, membership, rms, unit
 from .dataset import Prepared
 from .motion import N_NULLS, random_signs, regional_motion
-from .runtime import Runtime, row_slices
-from .significance import COUNTED_PATCHES, counted_scores, patch_scores
+from .runtime import row_slices
+from .significance import COUNTED_PATCHES, counted_scores, velocity_scores
 
 COUNTS_WEIGHT = 0.6
 PACE_STEPS, CYCLE_STEPS = 5, 20
 EXPLAINED_BY_TIME = (0.5, 0.85)  # a cycle's share lies below these, and a trajectory's above
 
 
-def anchor_motion(prepared: Prepared, anchors: Anchors, rng: np.random.Generator, run: Runtime) -> NDArray:
+def anchor_motion(prepared: Prepared, anchors: Anchors, rng: np.random.Generator) -> NDArray:
     """Rate from 0 to 1 whether the region around each anchor moves, by the scores of the flow test."""
     if splicing := prepared.dataset.splicing:
-        stride, signs = (
-            1 + len(splicing.fitted) // COUNTED_PATCHES,
-            random_signs(len(splicing.model.genes), N_NULLS, rng),
-        )
+        stride = 1 + len(splicing.fitted) // COUNTED_PATCHES
+        signs = random_signs(len(splicing.model.genes), N_NULLS, rng)
         centers = splicing.fitted[::stride]
         scores = counted_scores(prepared, splicing, splicing.fitted, splicing.remainder, signs, stride)
     else:
-        centers, scores = patch_scores(prepared, np.zeros(len(anchors.home), int), 1, N_NULLS, rng, run)
+        centers, headings = prepared.probe
+        headings = prepared.space.parts["heading"][centers] if prepared.kind == "coordinates" else headings
+        scores = velocity_scores(prepared, centers, headings, N_NULLS, rng)
     at_anchors = membership(anchors.home[centers], len(anchors.cells)).T @ np.abs(scores)
     return regional_motion(anchors.walk(prepared.space.walk.graph), at_anchors)
 

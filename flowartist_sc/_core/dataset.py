@@ -2,22 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from .arrays import sample_rows
+from .arrays import sample_rows, unit
 from .blocks import take_rows
 from .matrices import Matrix
 from .motion import Splicing
-from .projection import FLOW_DIMENSIONS, Kind, Reduction, check_values, fit_flow, fit_geometry, kind_of, project
+from .projection import FLOW_DIMENSIONS, Reduction, check_values, fit_flow, fit_geometry, project
 from .runtime import Runtime
 from .settings import Settings
 from .spaces import Space, build_space
+from .values import COORDINATES, Kind, Values, read_values
 
 SAMPLE_CELLS = (1000, 4000)
 SAMPLE_VALUES = 10**7
+PROBE_CELLS = 1000
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,8 @@ class Dataset:
     `flow_genes` marks the columns whose velocity counts. The representation, or else `connectivities`, decides who is
     near whom. `from_splicing` vouches that these are RNA counts, or were; `counts` overrides the guess. Whoever
     has reduced the `unsmoothed` matrix already passes that on, and it is not read again. With `splicing`, the evidence
-    for the arrows comes from those counts.
+    for the arrows comes from those counts. `smoothed` says that the positions are averages over neighbours, and `held`
+    what they hold, if that is known.
     """
 
     matrices: dict[str, Matrix]
@@ -45,6 +49,8 @@ class Dataset:
     counts: bool | None = None
     unsmoothed: Reduced | None = None
     splicing: Splicing | None = None
+    smoothed: bool = False
+    held: Values | None = None
 
     @property
     def flow_matrices(self) -> dict[str, Matrix]:
@@ -57,6 +63,13 @@ class Dataset:
         return self.matrices["positions"].shape[0]
 
 
+class Probe(NamedTuple):
+    """A few `cells`, and their unit velocities over the genes of the flow: `rates` (cells, genes)."""
+
+    cells: NDArray
+    rates: NDArray
+
+
 @dataclass(frozen=True)
 class Prepared:
     """A dataset, the `kind` of its positions, the `reductions` fitted to it and the `space` that they lead to."""
@@ -65,13 +78,7 @@ class Prepared:
     kind: Kind
     reductions: dict[str, Reduction]
     space: Space
-
-
-def _kind(positions: NDArray, dataset: Dataset) -> Kind:
-    guess = kind_of(positions, from_splicing=dataset.from_splicing)
-    if dataset.counts is None:
-        return guess
-    return "counts" if dataset.counts else "expression" if guess == "counts" else guess
+    probe: Probe
 
 
 def _varying(sample: NDArray) -> NDArray:
@@ -93,16 +100,24 @@ def fit_representation(sample: NDArray, rows: NDArray, seed: int) -> Reduction:
     """Centre and rotate a user's representation; only a very wide one loses anything."""
     columns = np.arange(sample.shape[1])
     check_values("representation", sample, columns, rows, counts=False)
-    return fit_geometry(sample, columns, kind="coordinates", seed=seed, n_axes=FLOW_DIMENSIONS)
+    return fit_geometry(sample, columns, COORDINATES, seed=seed, n_axes=FLOW_DIMENSIONS)
 
 
 def _fit_reductions(
     dataset: Dataset, settings: Settings, rng: np.random.Generator, run: Runtime
-) -> tuple[Kind, dict[str, Reduction]]:
+) -> tuple[Kind, dict[str, Reduction], Probe]:
     rows, seed = fitting_rows(dataset.n_cells, len(dataset.flow_genes), rng), int(rng.integers(2**31))
     samples = take_rows(dataset.matrices, rows, run)
     positions, velocities = samples["positions"], samples["velocities"]
-    kind = _kind(positions, dataset)
+    unsmoothed = samples.get("unsmoothed")
+    held = dataset.held or read_values(
+        positions,
+        from_splicing=dataset.from_splicing,
+        counts=dataset.counts,
+        smoothed=dataset.smoothed,
+        beside=unsmoothed,
+    )
+    kind = held.kind
 
     varying = _varying(positions)
     check_values("positions", positions, np.flatnonzero(varying), rows, counts=kind == "counts")
@@ -118,25 +133,22 @@ def _fit_reductions(
     flow_columns = np.flatnonzero(flow_genes if kind == "coordinates" else moving)
 
     fits: dict[str, Callable[[], Reduction]] = {
-        "positions": lambda: fit_geometry(positions, np.flatnonzero(varying), kind=kind, seed=seed),
-        "flow": lambda: fit_flow(
-            positions, velocities, flow_columns, kind=kind, balance=settings.balance_genes, seed=seed
-        ),
+        "positions": lambda: fit_geometry(positions, np.flatnonzero(varying), held, seed=seed),
+        "flow": lambda: fit_flow(positions, velocities, flow_columns, held, balance=settings.balance_genes, seed=seed),
     }
     if "representation" in samples:
         fits["representation"] = lambda: fit_representation(samples["representation"], rows, seed)
-    unsmoothed = samples.get("unsmoothed")
     if (
         kind != "coordinates"
         and unsmoothed is not None
         and np.isfinite(unsmoothed).all()
         and _varying(unsmoothed).any()
     ):
-        raw_kind = kind_of(unsmoothed, from_splicing=dataset.from_splicing)
-        fits["unsmoothed"] = lambda: fit_geometry(
-            unsmoothed, np.flatnonzero(_varying(unsmoothed)), kind=raw_kind, seed=seed
-        )
-    return kind, dict(zip(fits, run.map(lambda fit: fit(), list(fits.values()), "fitting components"), strict=True))
+        raw = read_values(unsmoothed, from_splicing=dataset.from_splicing, role="unsmoothed", lenient=True)
+        fits["unsmoothed"] = lambda: fit_geometry(unsmoothed, np.flatnonzero(_varying(unsmoothed)), raw, seed=seed)
+    reductions = dict(zip(fits, run.map(lambda fit: fit(), list(fits.values()), "fitting components"), strict=True))
+    few = slice(None, None, 1 + len(rows) // PROBE_CELLS)
+    return kind, reductions, Probe(rows[few], unit(reductions["flow"].gene_velocities(positions[few], velocities[few])))
 
 
 def prepare(dataset: Dataset, settings: Settings, rng: np.random.Generator, run: Runtime) -> Prepared:
@@ -144,7 +156,7 @@ def prepare(dataset: Dataset, settings: Settings, rng: np.random.Generator, run:
     if dataset.unsmoothed or not settings.unsmoothed_weight:
         matrices = {role: matrix for role, matrix in dataset.matrices.items() if role != "unsmoothed"}
         dataset = replace(dataset, matrices=matrices)
-    kind, reductions = _fit_reductions(dataset, settings, rng, run)
+    kind, reductions, probe = _fit_reductions(dataset, settings, rng, run)
     needed = {role: matrix for role, matrix in dataset.matrices.items() if role in ("velocities", *reductions)}
     if splicing := dataset.splicing:
         parts = project(
@@ -154,4 +166,4 @@ def prepare(dataset: Dataset, settings: Settings, rng: np.random.Generator, run:
         parts = project(needed, reductions, run)
     if dataset.unsmoothed and settings.unsmoothed_weight:
         reductions["unsmoothed"], parts = dataset.unsmoothed.reduction, parts | dataset.unsmoothed.parts
-    return Prepared(dataset, kind, reductions, build_space(parts, dataset.connectivities, settings, rng, run))
+    return Prepared(dataset, kind, reductions, build_space(parts, dataset.connectivities, settings, rng, run), probe)

@@ -80,6 +80,7 @@ def gather_evidence(prepared: Prepared, layout: NDArray, anchors: Anchors, run: 
     drift = np.einsum("ncd,nd->nc", gradients, heading)
     if splicing := prepared.dataset.splicing:
         chance = norm(gradients.reshape(len(layout), -1)) / np.sqrt(len(flow.columns))
+        chance = np.maximum(chance, space.walk.graph.average(norm(drift)[:, None])[:, 0] / 2)
         gradients = expression_gradients(layout, space.parts["spliced"], space.walk.graph, run)
         counted = motion_on_map(splicing, gradients, space.walk.graph, anchors, run)
         if not splicing.is_audit:

@@ -1,6 +1,8 @@
 """The whole method: from a prepared dataset to a map, its field, and a model that takes new cells."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -75,7 +77,7 @@ def _distances_along_flow(
     centroids, motion = anchors.centroids(prepared.space.points), np.zeros(len(anchors.cells))
     edges = anchor_edge_lengths(prepared.space.walk, anchors, centroids)
     if settings.time_weight or settings.bridge_gaps:
-        motion = anchor_motion(prepared, anchors, rng.spawn(1)[0], run)
+        motion = anchor_motion(prepared, anchors, rng.spawn(1)[0])
     bridges = sp.csr_matrix(edges.shape)
     if settings.bridge_gaps and motion.any():
         starts, ends = find_bridges(prepared, anchors, edges, motion, run).T
@@ -99,10 +101,11 @@ def _global_structure(
         size, renormalize = settings.n_eigenvectors, settings.renormalize
         return anchor_diffusion_map(walk, anchors, size, diffusion_rng, renormalize=renormalize, tolerance=1e-2)
 
-    def measure() -> Geodesics:
-        return _distances_along_flow(prepared, anchors, settings, path_rng, run)
-
-    diffusion, paths = run.map(lambda stage: stage(), [diffuse, measure], "diffusing")
+    stages: list[Callable[[], Any]] = [
+        diffuse,
+        lambda: _distances_along_flow(prepared, anchors, settings, path_rng, run),
+    ]
+    diffusion, paths = run.map(lambda stage: stage(), stages, "diffusing")
     return diffusion, paths
 
 
@@ -173,7 +176,9 @@ def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, ru
     confidence = evidence.confidence(arrows)
     flow = CellFlow(frame.positions(placed), frame.arrows(arrows), confidence, evidence.transformed(rotation))
     stored = {
-        name: part[anchors.cells] for name, part in space.parts.items() if name not in ("flow", "speed", "spliced")
+        name: part[anchors.cells]
+        for name, part in space.parts.items()
+        if name not in ("flow", "speed", "spliced", "signature")
     }
     stored |= {"graph": graph_features, "confidence": anchors.centroids(confidence)}
     model = Model(prepared.reductions, space.transforms, stored, xi.arrays(), psi.arrays(), frame)

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .cellflow import CellFlow
-from .neighbors import interpolation, nearest
+from .neighbors import interpolation
 from .networks import Embedder, VectorField
 from .projection import Reduction
 from .runtime import Runtime
 from .spaces import EXPRESSION, phase_points
-
-UNUSUAL = 0.99  # novelty is measured against this quantile of the reference's own cells
 
 
 @dataclass(frozen=True)
@@ -52,32 +51,22 @@ class Model:
     frame: Frame
 
 
-def _comparable(model: Model, parts: Mapping[str, NDArray]) -> dict[str, NDArray]:
+def comparable(model: Model, parts: Mapping[str, NDArray]) -> dict[str, NDArray]:
     """Choose the best space that the new cells share with the anchors: the map's own, or else expression."""
     own = {name: matrix for name, matrix in model.transforms.items() if name in parts and name != "heading"}
     return own or {name: np.eye(parts[name].shape[1], dtype=np.float32) for name in EXPRESSION if name in parts}
 
 
-def novelty(model: Model, parts: Mapping[str, NDArray], run: Runtime) -> NDArray:
-    """How far each new cell lies from the reference, where 1 is as far as its most isolated cells lie from the rest.
-
-    A foreign cell may express genes that are silent in the reference. The components miss those; its oddness does not.
-    """
-    shared = _comparable(model, parts)
-    known = phase_points(model.anchors, shared)
-    k = min(5, len(known) - 1)
-    spacing = np.quantile(nearest(known, known, k + 1, run).lengths[:, -1], UNUSUAL) + 1e-30
-    ratios = [nearest(phase_points(parts, shared), known, k, run).lengths[:, -1] / spacing]
-    for name in (f"{name}_oddness" for name in shared if name in EXPRESSION):
-        ratios.append(parts[name] / np.quantile(model.anchors[name], UNUSUAL))
-    return np.max(ratios, axis=0)
+def borrowing_weights(model: Model, parts: Mapping[str, NDArray], run: Runtime) -> sp.csr_matrix:
+    """Return the weights (n, anchors) by which new cells borrow what they lack from the nearest anchors."""
+    shared = comparable(model, parts)
+    return interpolation(phase_points(parts, shared), phase_points(model.anchors, shared), run)
 
 
 def place(model: Model, parts: Mapping[str, NDArray], run: Runtime) -> CellFlow:
     """Put new cells on the map. Parts that they lack, such as velocities, are borrowed from the nearest anchors."""
     if missing := set(model.transforms) - set(parts):
-        shared = _comparable(model, parts)
-        weights = interpolation(phase_points(parts, shared), phase_points(model.anchors, shared), run)
+        weights = borrowing_weights(model, parts, run)
         parts = {**parts, **{name: weights @ model.anchors[name] for name in missing}}
     points = phase_points(parts, model.transforms)
     weights = interpolation(points, phase_points(model.anchors, model.transforms), run)  # Nystrom extension

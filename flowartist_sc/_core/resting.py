@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from .arrays import diffused, divide, dot, exact_product
 from .neighbors import nearest, smoothing_walk
 from .projection import Reduction, fit_geometry
+from .values import COUNTS
 
 FITTING_CELLS = 2000
 MIN_GENES = 10
@@ -177,7 +178,7 @@ def fit_resting_model(spliced: NDArray, unspliced: NDArray) -> tuple[RestingMode
     genes = np.flatnonzero(expressed & (np.ptp(spliced, axis=0) > 0))
     if len(genes) < MIN_GENES:
         return None
-    geometry = fit_geometry(spliced, genes, kind="counts", seed=0, n_axes=N_COMPONENTS)
+    geometry = fit_geometry(spliced, genes, COUNTS, seed=0, n_axes=N_COMPONENTS)
     coordinates = exact_product(geometry.gene_positions(spliced), geometry.loadings)
     walk = smoothing_walk(nearest(coordinates, coordinates, int(np.clip(len(cells) // 6, 2, 24))).neighbors)
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,7 +38,9 @@ class Runtime:
 
     def map(self, function: Callable[[T], R], items: Sequence[T], label: str) -> list[R]:
         """Apply `function` to each item, in threads."""
-        pool = ThreadPoolExecutor(self.n_threads)
+        if self.n_threads == 1:
+            return list(self.track(map(function, items), len(items), label))
+        pool = ThreadPoolExecutor(self.n_threads, initializer=torch.set_num_threads, initargs=(1,))
         try:
             return list(self.track(pool.map(function, items), len(items), label))
         finally:
@@ -74,12 +77,39 @@ def require_memory(n_bytes: float, purpose: str, remedy: str) -> None:
 
 def _checked_device(name: str) -> str:
     try:
-        torch.zeros(1, device=name).cpu()
+        probe = torch.zeros(1, device=name)
+        probe.cpu()
     except (AssertionError, ImportError, RuntimeError) as error:  # what torch raises depends on its build
         reason = str(error).splitlines()[0].split(". ")[0]
         msg = f"Device {name!r} is not available ({reason}). Leave out `device` to use the CPU."
         raise ValueError(msg) from error
-    return name
+    return str(probe.device)  # with its index, since each thread has a current device of its own
+
+
+class _SingleThreaded:
+    """Keeps the libraries at one thread from when the first of our calls begins until the last one ends."""
+
+    def __init__(self) -> None:
+        self._lock, self._n_calls, self._restore, self._n_threads = Lock(), 0, ExitStack(), 1
+
+    def __enter__(self) -> int:
+        with self._lock:
+            if not self._n_calls:
+                self._n_threads = torch.get_num_threads()
+                self._restore.enter_context(threadpool_limits(1, "blas"))
+            self._n_calls += 1
+            torch.set_num_threads(1)
+            return self._n_threads
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._n_calls -= 1
+            torch.set_num_threads(self._n_threads)  # each thread has its own setting
+            if not self._n_calls:
+                self._restore.close()
+
+
+_single_threaded = _SingleThreaded()
 
 
 @contextmanager
@@ -90,10 +120,6 @@ def runtime(device: object = None, track: Callable[[Iterable, int, str], Iterabl
     This way the result does not depend on the number of threads either.
     """
     name = "cpu" if device is None else _checked_device(str(device))
-    torch_threads = torch.get_num_threads()
-    try:
-        with threadpool_limits(1, "blas"):
-            torch.set_num_threads(1)
-            yield Runtime(name, min(torch_threads, cpu_count()), track)
-    finally:
-        torch.set_num_threads(torch_threads)
+    with _single_threaded as n_threads, torch.inference_mode(False):
+        n_threads = 1 if name.startswith("mps") else min(n_threads, cpu_count())  # Metal is not thread-safe
+        yield Runtime(name, n_threads, track)

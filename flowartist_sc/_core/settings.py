@@ -1,6 +1,6 @@
 """The method's options, and the presets that fill them in."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, Literal, get_args, get_origin
@@ -137,20 +137,35 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def settings_for(preset: str, options: Mapping[str, Any]) -> Settings:
+# What a tool without a map reads, and what one with only a field does.
+WALK_OPTIONS = (
+    "n_neighbors",
+    "balance_genes",
+    "unsmoothed_weight",
+    "phase_weight",
+    "kernel",
+    "beta",
+    "sigma",
+    "shared_neighbors",
+)
+FIELD_OPTIONS = (*WALK_OPTIONS, "n_components", "n_frequencies")
+DIFFUSION_OPTIONS = (*WALK_OPTIONS, "renormalize")
+MAP_OPTIONS = tuple(field.name for field in fields(Settings))
+
+
+def settings_for(preset: str, options: Mapping[str, Any], known: Sequence[str] = MAP_OPTIONS) -> Settings:
     """Fill in a preset, and override it with `options`."""
     if preset not in PRESETS:
         msg = f"`preset` must be one of {list(PRESETS)}, not {preset!r}."
         raise ValueError(msg)
-    known = [field.name for field in fields(Settings)]
     if unknown := sorted(set(options) - set(known)):
-        msg = f"Unknown options {unknown}. The method's options are {known}."
+        msg = f"Unknown options {unknown}. This tool's options are {list(known)}."
         raise TypeError(msg)
     return Settings(**{**PRESETS[preset], **options})
 
 
-def check_integer(name: str, value: Any, least: int) -> None:
-    """Refuse an argument that is not an integer of at least `least`."""
-    if not isinstance(value, Integral) or int(value) < least:
-        msg = f"`{name}` must be an integer of at least {least}, not {value!r}."
+def check_integer(name: str, value: Any, least: int, most: int = 10**9) -> None:
+    """Refuse an argument that is not an integer from `least` to `most`."""
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        msg = f"`{name}` must be an integer of at least {least} and at most {most:,}, not {value!r}."
         raise ValueError(msg)

@@ -3,7 +3,6 @@
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
-from scipy.stats import ortho_group
 
 from .arrays import divide, dot, edge_matrix, membership, norm, row_normalized, sample_rows, unit
 from .blocks import take_rows
@@ -31,48 +30,42 @@ def _patches(prepared: Prepared, centers: NDArray, labels: NDArray) -> sp.csr_ma
     return row_normalized(edge_matrix(cells, (same & (same.cumsum(axis=1) <= PATCH_CELLS)).astype(float), len(labels)))
 
 
-def _main_axes(steps: NDArray) -> NDArray:
-    """Find the main directions (n, axes, d) of `steps` (n, k, d), each scaled by the root of its share."""
-    _, spread, axes = np.linalg.svd(steps, full_matrices=False)
-    return (axes * unit(spread)[..., None])[:, :LOCAL_AXES]
+def _rotation(dimensions: int, rng: np.random.Generator) -> NDArray:
+    orthogonal, triangle = np.linalg.qr(rng.normal(size=(dimensions, dimensions)))
+    return orthogonal * np.sign(np.diag(triangle))
 
 
-def _scores_under_rotation(axes: NDArray, headings: NDArray, n_nulls: int, rng: np.random.Generator) -> NDArray:
-    dimensions = headings.shape[1]
-    turns = [np.eye(dimensions), *(ortho_group.rvs(dimensions, random_state=rng) for _ in range(n_nulls))]
-    return np.column_stack([(np.einsum("pad,pd->pa", axes, headings @ turn) ** 2).sum(axis=1) for turn in turns])
-
-
-def _scores_under_sign_flips(
-    axes: NDArray, prepared: Prepared, patches: sp.csr_matrix, n_nulls: int, rng: np.random.Generator, run: Runtime
+def velocity_scores(
+    prepared: Prepared, centers: NDArray, headings: NDArray, n_nulls: int, rng: np.random.Generator
 ) -> NDArray:
-    flow, cells = prepared.reductions["flow"], np.unique(patches.indices)
-    layers = take_rows(prepared.dataset.flow_matrices, cells, run)
-    rates = flow.gene_velocities(layers["positions"], layers["velocities"])
-    headings = patches[:, cells].astype(np.float32) @ unit(rates)
-    signs = random_signs(len(flow.columns), n_nulls, rng)
-    return np.sum([(((axis @ flow.loadings.T) * headings) @ signs) ** 2 for axis in axes.transpose(1, 0, 2)], axis=0)
+    """Score the mean squared cosine between the `headings` at some `centers` and the steps to their neighbours.
+
+    Headings are over genes, and a null gives each gene a random sign; or else in coordinates, which it rotates. Both
+    keep the velocities' size and smoothness, and nothing is fitted to them, so this is an exact randomisation test.
+    """
+    positions, neighbors = prepared.space.flow_positions, prepared.space.walk.graph.neighbors[centers]
+    _, spread, axes = np.linalg.svd(unit(positions[neighbors] - positions[centers, None]), full_matrices=False)
+    axes = (axes * unit(spread)[..., None])[:, :LOCAL_AXES]
+    if prepared.kind == "coordinates":
+        turns = [np.eye(headings.shape[1]), *(_rotation(headings.shape[1], rng) for _ in range(n_nulls))]
+        return np.column_stack([(dot(axes, (headings @ turn)[:, None]) ** 2).sum(axis=1) for turn in turns])
+    loadings = prepared.reductions["flow"].loadings
+    signs = random_signs(len(loadings), n_nulls, rng)
+    return np.sum([(((axis @ loadings.T) * headings) @ signs) ** 2 for axis in axes.transpose(1, 0, 2)], axis=0)
 
 
-def _velocity_scores(
+def _velocity_patches(
     prepared: Prepared, labels: NDArray, n_groups: int, n_nulls: int, rng: np.random.Generator, run: Runtime
 ) -> tuple[NDArray, NDArray]:
-    """Score the mean squared cosine between the velocity of a small patch of cells and the steps to its neighbours.
-
-    A null gives each gene a random sign, the same in all cells; coordinates are rotated instead. Both keep the
-    velocities' size and smoothness, and nothing is fitted to them, so this is an exact randomisation test.
-    """
     centers = np.concatenate(_sample_of_each(labels, n_groups, int(np.clip(2000 // n_groups, 32, 1000)), rng))
-    positions, neighbors = prepared.space.flow_positions, prepared.space.walk.graph.neighbors[centers]
-    axes, patches = (
-        _main_axes(unit(positions[neighbors] - positions[centers, None])),
-        _patches(prepared, centers, labels),
-    )
+    patches = _patches(prepared, centers, labels)
     if prepared.kind == "coordinates":
-        scores = _scores_under_rotation(axes, patches @ prepared.space.parts["heading"], n_nulls, rng)
+        headings = patches @ prepared.space.parts["heading"]
     else:
-        scores = _scores_under_sign_flips(axes, prepared, patches, n_nulls, rng, run)
-    return centers, scores
+        cells = np.unique(patches.indices)
+        rates = prepared.reductions["flow"].gene_velocities(**take_rows(prepared.dataset.flow_matrices, cells, run))
+        headings = patches[:, cells].astype(np.float32) @ unit(rates)
+    return centers, velocity_scores(prepared, centers, headings, n_nulls, rng)
 
 
 def counted_scores(
@@ -103,7 +96,7 @@ def p_values(scores: NDArray) -> NDArray:
     return np.mean(scores >= scores[:, :1] - 1e-5 * np.abs(scores[:, :1]), axis=1)
 
 
-def patch_scores(
+def _patch_scores(
     prepared: Prepared, labels: NDArray, n_groups: int, n_nulls: int, rng: np.random.Generator, run: Runtime
 ) -> tuple[NDArray, NDArray]:
     """Return the centres (p,) of some patches in each group, and their scores (p, 1 + n_nulls), the real one first.
@@ -112,7 +105,7 @@ def patch_scores(
     """
     splicing = prepared.dataset.splicing
     if splicing is None:
-        return _velocity_scores(prepared, labels, n_groups, n_nulls, rng, run)
+        return _velocity_patches(prepared, labels, n_groups, n_nulls, rng, run)
     groups = _sample_of_each(labels, n_groups, max(COUNTED_CELLS // n_groups, 64), rng)
     sampled = np.unique(np.concatenate(groups))
     counts, signs = take_rows(splicing.matrices, sampled, run), random_signs(len(splicing.model.genes), n_nulls, rng)
@@ -128,6 +121,6 @@ def patch_scores(
 def flow_scores(
     prepared: Prepared, labels: NDArray, n_groups: int, n_nulls: int, rng: np.random.Generator, run: Runtime
 ) -> NDArray:
-    """Return (groups, 1 + n_nulls): the mean of each group's `patch_scores`."""
-    centers, scores = patch_scores(prepared, labels, n_groups, n_nulls, rng, run)
+    """Return (groups, 1 + n_nulls): the mean of each group's patches."""
+    centers, scores = _patch_scores(prepared, labels, n_groups, n_nulls, rng, run)
     return row_normalized(membership(labels[centers], n_groups).T) @ scores

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from .._core.arrays import divide
 from .._core.blocks import take_rows
 from .._core.matrices import Matrix
-from .._core.projection import Reduction, check_values, kind_of
+from .._core.projection import Reduction, check_values
 from .._core.runtime import Runtime
+from .._core.values import read_values
 from .features import log_scale
 
 LARGEST_SCORE = 5  # a gene seen in a few cells would otherwise have huge scores there
@@ -46,8 +47,8 @@ def known_mean(values: NDArray) -> NDArray:
 
 def _fit_scaling(sample: NDArray, *, signed: bool, from_splicing: bool, per_gene: bool) -> Scaling:
     """Velocities are `signed`: they are not centred, since zero divides rising from falling."""
-    are_counts = not signed and kind_of(sample, from_splicing=from_splicing) == "counts"
-    log = log_scale(_nan_to_zero(sample)) if are_counts else None
+    known = _nan_to_zero(sample)
+    log = None if signed else log_scale(known, read_values(known, from_splicing=from_splicing, lenient=True))
     values = _logged(sample, log) if per_gene else _logged(sample, log).reshape(-1, 1)
     center = known_mean(values) * (not signed)
     return Scaling(log, center, np.sqrt(known_mean((values - center) ** 2)))

@@ -172,6 +172,9 @@ def _check_parts(parts: dict[str, Table]) -> None:
             msg = f"{source} holds negative values, which amounts and times cannot be."
             raise ValueError(msg)
     (n_genes, n_cells), time = spliced.values.shape, parts["pseudotime"]
+    if np.array_equal(time.values.ravel(), np.arange(len(time.values)) + 1) and len(time.values) > 2:
+        msg = f"{time.source} holds only the row numbers 1, 2, 3, ...; its column of times is missing."
+        raise ValueError(msg)
     if len(time.values) != n_cells:
         hint = "Genes must be rows and cells columns." if len(time.values) == n_genes else "Are they from one run?"
         msg = f"{time.source} has {len(time.values)} cells but {spliced.source} has {n_cells} columns. {hint}"

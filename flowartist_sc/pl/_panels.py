@@ -56,9 +56,12 @@ def draw_panels(
         projection="3d" if scene.positions.shape[1] == 3 else None,
     ) as axes:
         for panel, (coloring, subset), title in zip(axes, panels, titles, strict=True):
+            limits = (panel.get_xlim(), panel.get_ylim()) if panel.images else None
             draw_dots(panel, scene, coloring, subset.cells, options)
             draw_flow(panel, coloring, subset)
             _frame(panel, scene, options)
+            if limits:  # the image sets the view, and which way is up
+                panel.set(xlim=options.get("xlim") or limits[0], ylim=options.get("ylim") or limits[1])
             draw_key(panel, scene, coloring, subset.cells, options)
             if title:
                 panel.set_title(title, fontsize=options.get("fontsize", 11), **PLAIN)

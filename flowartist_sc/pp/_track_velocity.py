@@ -70,9 +70,9 @@ def track_velocity(
         12 * np.prod(positions.shape), f"Velocities of {place}", "Select genes first, or pass `xkey='X_pca'`."
     )
     with working_on("velocities along tracks", None) as run:
-        sample, kind = read_sample(adata, place, counts, np.random.default_rng(0), run)
+        sample, held = read_sample(adata, place, counts, np.random.default_rng(0), run)
         with reading(adata, place):
-            velocities = track_velocities(positions, tracks, log_scale(sample) if kind == "counts" else None, run)
+            velocities = track_velocities(positions, tracks, log_scale(sample, held), run)
 
     slot = "obsm" if in_obsm else "layers"
     if key in getattr(adata, slot) and f"{key}_tracked" not in adata.obs.columns and not copy:

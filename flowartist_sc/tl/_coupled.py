@@ -8,13 +8,17 @@ from anndata import AnnData
 
 from .._anndata.coupled import NAME, default_layers, read_time, reading_layers, write_trees
 from .._anndata.features import name_list, result_name
+from .._anndata.guards import check_free
 from .._anndata.read import MIN_CELLS
 from .._anndata.store import check_writable, writable
+from .._checks import RandomState, make_generator
 from .._core.settings import check_integer
 from .._logging import HINT, log
 from .._multiway.organize import organize
 from .._multiway.trees import MOST_FOLDERS
-from ._common import RandomState, working_on
+from ._common import working_on
+
+MOST_ROUNDS = 100
 
 
 def _checked_clusters(n_clusters: Any, adata: AnnData) -> tuple[int, int]:
@@ -64,7 +68,7 @@ def coupled_trees(
         Scale each gene in each layer, so that modules share a pattern. Otherwise scale whole layers, and a gene's level
         counts too.
     n_iter
-        Rounds of coupling, after a start from Euclidean distances.
+        Rounds of coupling, at most 100, after a start from Euclidean distances.
     n_neighbors
         Size of a neighbourhood in the diffusion maps.
     key_added
@@ -87,14 +91,15 @@ def coupled_trees(
     """
     check_writable(adata, copy=copy)
     key = result_name(key_added, NAME)
+    check_free(adata, "coupled_trees", key, obs=f"{key}_cluster")
     keys = default_layers(adata) if layers is None else name_list("layers", layers)
     if adata.n_obs < MIN_CELLS:
         msg = f"Coupled trees need at least {MIN_CELLS} cells, but there are {adata.n_obs}."
         raise ValueError(msg)
     n_clusters = _checked_clusters(n_clusters, adata)
-    check_integer("n_iter", n_iter, 0)
+    check_integer("n_iter", n_iter, 0, MOST_ROUNDS)
     check_integer("n_neighbors", n_neighbors, 2)
-    time, rng = None if order_by is None else read_time(adata, order_by), np.random.default_rng(random_state)
+    time, rng = None if order_by is None else read_time(adata, order_by), make_generator(random_state)
     with reading_layers(adata, keys) as source, working_on("coupled trees", None) as run:
         cells, genes = organize(source, n_clusters, time, rng, run, n_iter=n_iter, k=n_neighbors, per_gene=standardize)
 

@@ -1,18 +1,22 @@
 """The directed diffusion map alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from .._anndata.features import result_name
+from .._anndata.guards import check_free
 from .._anndata.keys import VELOCITY
 from .._anndata.read import Request
 from .._anndata.store import check_writable, writable
+from .._checks import RandomState
 from .._core.anchors import anchor_diffusion_map, choose_anchors
-from .._core.settings import check_integer, settings_for
-from ._common import RandomState, job_for
+from .._core.settings import DIFFUSION_OPTIONS, check_integer, settings_for
+from ._common import job_for
 
 EXACT_CELLS = 10_000
 
@@ -24,7 +28,7 @@ def flow_diffmap(
     t: int = 1,
     vkey: str = VELOCITY,
     xkey: str | None = None,
-    use_rep: str | None = None,
+    use_rep: str | Literal[False] | None = None,
     neighbors_key: str | None = None,
     gene_subset: str | Sequence[Any] | NDArray | None = None,
     counts: bool | None = None,
@@ -49,8 +53,10 @@ def flow_diffmap(
         Number of diffusion steps.
     key_added
         Write to `obsm[key_added]` and `uns[key_added]`.
-    vkey, xkey, use_rep, neighbors_key, gene_subset, counts, preset, random_state, device, copy, **options
+    vkey, xkey, use_rep, neighbors_key, gene_subset, counts, preset, random_state, device, copy
         As for `tl.flowartist`.
+    **options
+        Those of `tl.flowartist` that set the walk, and `renormalize`.
 
     Returns
     -------
@@ -59,7 +65,9 @@ def flow_diffmap(
     check_writable(adata, copy=copy)
     check_integer("n_comps", n_comps, 1)
     check_integer("t", t, 0)
-    settings = settings_for(preset, {**options, "n_eigenvectors": max(2, n_comps)})
+    key = result_name(key_added, "flow_diffmap")
+    check_free(adata, "flow_diffmap", key, obsm=key_added or f"X_{key}", reads=(vkey, xkey, use_rep))
+    settings = replace(settings_for(preset, options, DIFFUSION_OPTIONS), n_eigenvectors=max(2, n_comps))
     request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit=False)
     with job_for("directed diffusion map", adata, request, settings, random_state, device) as job:
         space = job.prepared.space
@@ -68,6 +76,6 @@ def flow_diffmap(
             space.walk, anchors, n_comps, job.rng, renormalize=settings.renormalize, tolerance=1e-6
         )
     target = writable(adata, copy=copy)
-    target.obsm[key_added or "X_flow_diffmap"] = anchors.weights @ diffusion.coordinates(t)
-    target.uns[key_added or "flow_diffmap"] = {"eigenvalues": diffusion.eigenvalues, "params": job.params | {"t": t}}
+    target.obsm[key_added or f"X_{key}"] = anchors.weights @ diffusion.coordinates(t)
+    target.uns[key] = {"eigenvalues": diffusion.eigenvalues, "params": job.used(DIFFUSION_OPTIONS) | {"t": t}}
     return target if copy else None

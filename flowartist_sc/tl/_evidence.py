@@ -12,13 +12,13 @@ from scipy.special import ndtr
 from .._anndata.keys import NAME, read_groups
 from .._anndata.read import Request
 from .._anndata.store import read_record, records
-from .._checks import check_number
+from .._checks import RandomState, check_number
 from .._core.arrays import divide
 from .._core.runtime import require_memory
 from .._core.settings import Settings, check_integer
 from .._core.significance import flow_scores, p_values
 from .._core.transitions import crossing_z_scores, net_flow
-from ._common import RandomState, job_for
+from ._common import job_for
 
 
 def _request(adata: AnnData, key: str, inputs: dict[str, Any]) -> Request:

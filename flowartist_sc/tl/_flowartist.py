@@ -9,23 +9,39 @@ import torch  # ahead of our own modules: its import inspects all that are loade
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._anndata.keys import VELOCITY, Keys, field_keys, layout_key, map_keys, read_layout
+from .._anndata.guards import check_free, witness
+from .._anndata.keys import NAME, VELOCITY, Keys, field_keys, layout_key, map_keys, read_layout
 from .._anndata.model import model_to_dict
 from .._anndata.read import Request
-from .._anndata.store import check_writable, records, writable, write_flow
+from .._anndata.store import check_writable, writable, write_flow
+from .._checks import RandomState
 from .._core.fit import Fit, fit_field_on, fit_map
-from .._core.settings import settings_for
+from .._core.settings import FIELD_OPTIONS, MAP_OPTIONS, settings_for
 from .._logging import HINT, WARNING, log
-from ._common import Job, RandomState, job_for
+from ._common import Job, job_for
 
 
 def _write(adata: AnnData, keys: Keys, job: Job, fit: Fit, params: dict[str, Any], *, copy: bool) -> AnnData | None:
     space = job.prepared.space
-    record = {"params": job.params | params, "history": fit.history, "judge": job.source.judge}
+    record = {
+        "params": job.used(MAP_OPTIONS if fit.model else FIELD_OPTIONS) | params,
+        "history": fit.history,
+        "judge": job.source.judge,
+    }
     if fit.model is not None:
         record["model"] = model_to_dict(fit.model, job.source)
+    record |= witness(job.source, job.prepared.reductions["flow"].columns)
+    signature = space.parts["signature"] if "witness" in record else None
     transitions, target = fit.walk.matrix(), writable(adata, copy=copy)
-    write_flow(target, keys, fit.flow, record, {"speed": space.parts["speed"]}, new_layout=fit.model is not None)
+    write_flow(
+        target,
+        keys,
+        fit.flow,
+        record,
+        {"speed": space.parts["speed"]},
+        new_layout=fit.model is not None,
+        signature=signature,
+    )
     target.obsp[keys.of("transitions")] = transitions
     if objection := replace(fit.flow, judge=job.source.judge).objection():
         log(WARNING, f"WARNING: {objection}")
@@ -42,7 +58,7 @@ def flowartist(
     *,
     vkey: str = VELOCITY,
     xkey: str | None = None,
-    use_rep: str | None = None,
+    use_rep: str | Literal[False] | None = None,
     neighbors_key: str | None = None,
     gene_subset: str | Sequence[Any] | NDArray | None = None,
     counts: bool | None = None,
@@ -65,12 +81,13 @@ def flowartist(
     adata
         Cells with velocities, or with counts to estimate them from. Layers may be dense, sparse or dask arrays.
     vkey
-        The velocities, in `layers` or `obsm`. The default also finds dynamo's.
+        The velocities, in `layers` or `obsm`. The default also finds those of other estimators, under their names.
     xkey
         The positions whose rate of change the velocities are, in the same slot, or "X". By default the layer that the
         estimator pairs with them, such as `Ms`.
     use_rep
-        A representation in `obsm`, such as "X_harmony", that decides who is near whom.
+        A representation in `obsm`, such as "X_harmony", that decides who is near whom. By default the one that the
+        object's own neighbours were computed on, unless that is the PCA; `False` ignores it.
     neighbors_key
         A neighbour graph in `uns`, such as BBKNN's, that decides who is near whom.
     gene_subset
@@ -116,9 +133,7 @@ def flowartist(
     """
     check_writable(adata, copy=copy)
     keys = map_keys(key_added, vkey)
-    if keys.record in adata.uns and keys.record not in records(adata):
-        msg = f"`uns[{keys.record!r}]` holds something else, which would be lost. Choose another `key_added`."
-        raise ValueError(msg)
+    check_free(adata, NAME, keys.record, obsm=keys.layout, reads=(vkey, xkey, use_rep))
     if (twin := ({keys.basis, f"X_{keys.basis}"} - {keys.layout}).pop()) in adata.obsm:
         msg = f"`obsm[{twin!r}]` is already the basis {keys.basis!r}. Choose another `key_added`."
         raise ValueError(msg)
@@ -136,7 +151,7 @@ def flow_field(
     *,
     vkey: str = VELOCITY,
     xkey: str | None = None,
-    use_rep: str | None = None,
+    use_rep: str | Literal[False] | None = None,
     neighbors_key: str | None = None,
     gene_subset: str | Sequence[Any] | NDArray | None = None,
     counts: bool | None = None,
@@ -160,19 +175,26 @@ def flow_field(
         The layout in `obsm`, with or without its leading "X_", in any units. It stays as it is.
     n_components
         How many of its columns to use: 2 or 3. By default all of a 3-D layout, and otherwise the first two.
-    vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit, n_neighbors, random_state, device, copy, **options
+    vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit, n_neighbors, random_state, device, copy
         As for `tl.flowartist`.
+    **options
+        Those of `tl.flowartist` that set the walk, and `n_frequencies`.
 
     Returns
     -------
     `None`, or the copy. Writes the arrows to `obsm[f"{vkey}_{basis}"]`, and the other results of `tl.flowartist` under
-    keys that begin with `f"flowartist_{basis}"`, such as `obs["flowartist_umap_confidence"]`.
+    keys that begin with `f"flowartist_{basis}"`, such as `obs["flowartist_umap_confidence"]`. If the first
+    key holds the velocities themselves, or more columns than are drawn, it stays, and the arrows go to
+    `obsm[f"flowartist_{basis}_arrows"]`.
     """
     check_writable(adata, copy=copy)
     keys = field_keys(layout_key(adata, basis), vkey)
+    check_free(adata, NAME, keys.record)
     layout = read_layout(adata, keys.layout)
     n_components = n_components or (3 if layout.shape[1] == 3 else 2)
-    settings = settings_for("default", {"n_neighbors": n_neighbors, "n_components": n_components, **options})
+    settings = settings_for(
+        "default", {"n_neighbors": n_neighbors, "n_components": n_components, **options}, FIELD_OPTIONS
+    )
     if layout.shape[1] < n_components or (len(layout) and not np.ptp(layout[:, :n_components], axis=0).any()):
         msg = f"`obsm[{keys.layout!r}]` must spread the cells over {n_components} columns."
         raise ValueError(msg)

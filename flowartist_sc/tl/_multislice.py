@@ -6,13 +6,15 @@ import numpy as np
 from anndata import AnnData
 
 from .._anndata.features import find_matrix, read_points, result_name
+from .._anndata.guards import check_free
 from .._anndata.store import check_writable, writable
 from .._anndata.tracks import read_tracks
+from .._checks import RandomState, make_generator
 from .._core.runtime import require_memory
 from .._core.settings import check_integer
 from .._logging import HINT, log
 from .._multiway.multislice import multislice_kernel
-from ._common import RandomState, working_on
+from ._common import working_on
 
 BYTES_PER_NEIGHBOR = 150
 
@@ -83,6 +85,7 @@ def multislice(
     """
     check_writable(adata, copy=copy)
     key = result_name(key_added, "multislice")
+    check_free(adata, "multislice", key, obsp=f"{key}_connectivities")
     check_integer("intraslice_knn", intraslice_knn, 1)
     check_integer("interslice_knn", interslice_knn, 1)
     check_integer("max_neighbors", max_neighbors, max(intraslice_knn, interslice_knn))
@@ -95,7 +98,7 @@ def multislice(
     n_links = adata.n_obs * min(max_neighbors, adata.n_obs)
     require_memory(BYTES_PER_NEIGHBOR * n_links, "The multislice kernel", "Lower `max_neighbors`.")
     sizes = {"intraslice_knn": intraslice_knn, "interslice_knn": interslice_knn, "max_neighbors": max_neighbors}
-    rng = np.random.default_rng(random_state)
+    rng = make_generator(random_state)
     with working_on("multislice kernel", None) as run:
         points, reduction = read_points(adata, place, counts, n_pcs, rng, run)
         kernel, epsilon = multislice_kernel(points, tracks, rng, run, decay=float(decay), epsilon=epsilon, **sizes)

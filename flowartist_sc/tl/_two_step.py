@@ -6,13 +6,15 @@ import numpy as np
 from anndata import AnnData
 
 from .._anndata.features import find_matrix, name_list, read_points, result_name
+from .._anndata.guards import check_free
 from .._anndata.read import MIN_CELLS
 from .._anndata.store import check_writable, writable
 from .._anndata.two_step import read_query_view, read_two_step, two_step_record
+from .._checks import RandomState, make_generator
 from .._core.settings import check_integer
 from .._logging import HINT, log
 from .._multiway.two_step import fit_two_step
-from ._common import RandomState, working_on
+from ._common import working_on
 
 NAME = "two_step"
 
@@ -64,6 +66,8 @@ def two_step_diffmap(
     """
     check_writable(adata, copy=copy)
     key, reps = result_name(key_added, NAME), name_list("reps", reps)
+    layout = key_added or f"X_{NAME}"
+    check_free(adata, "two_step_diffmap", key, obsm=layout, reads=reps)
     check_integer("n_comps", n_comps, 1)
     check_integer("n_view_comps", n_view_comps, 1)
     check_integer("n_neighbors", n_neighbors, 2)
@@ -74,7 +78,7 @@ def two_step_diffmap(
     if adata.n_obs < (fewest := max(MIN_CELLS, n_comps + 1)):
         msg = f"A map with `n_comps={n_comps}` needs at least {fewest} observations, but there are {adata.n_obs}."
         raise ValueError(msg)
-    places, rng = [find_matrix(adata, rep, "reps") for rep in reps], np.random.default_rng(random_state)
+    places, rng = [find_matrix(adata, rep, "reps") for rep in reps], make_generator(random_state)
     with working_on("two-step diffusion map", None) as run:
         are_counts = [None if counts is None else rep in counts for rep in reps]
         views, reductions = zip(
@@ -93,7 +97,6 @@ def two_step_diffmap(
         "n_neighbors": model.first[0].n_neighbors,
         "t": t,
     }
-    layout = key_added or f"X_{NAME}"
     record = {"params": params, "layout": layout, **two_step_record(adata, places, reductions, model)}
     target = writable(adata, copy=copy)
     target.obsm[layout] = coordinates
@@ -135,9 +138,12 @@ def two_step_project(
     if not query.n_obs:
         msg = "The query has no observations."
         raise ValueError(msg)
+    if (layout := str(reference.uns[key]["layout"])) in reps:
+        msg = f"`obsm[{layout!r}]` is one of the query's views, and would be lost. Rename it, and pass it in `reps`."
+        raise ValueError(msg)
     with working_on("two-step projection", None) as run:
         views = [read_query_view(query, view, rep, run) for view, rep in zip(stored, reps, strict=True)]
         coordinates = model.extend(views, run)
     target = writable(query, copy=copy)
-    target.obsm[str(reference.uns[key]["layout"])] = coordinates
+    target.obsm[layout] = coordinates
     return target if copy else None

@@ -1,5 +1,7 @@
 """Store our estimate of the velocities."""
 
+from typing import Literal
+
 import torch
 from anndata import AnnData
 
@@ -17,7 +19,7 @@ def velocity(
     adata: AnnData,
     *,
     key_added: str = VELOCITY,
-    use_rep: str | None = None,
+    use_rep: str | Literal[False] | None = None,
     neighbors_key: str | None = None,
     counts: bool | None = None,
     device: str | torch.device | None = None,
@@ -58,13 +60,13 @@ def velocity(
     check_writable(adata, copy=copy)
     request = Request(use_rep=use_rep, neighbors_key=neighbors_key, counts=counts)
     near, places = read_neighborhood(adata, request)
-    earlier = stored_pairs(adata, key_added)
+    request, earlier = request.as_integrated(adata), stored_pairs(adata, key_added)
     pair = earlier[0] if earlier and not earlier[0].smoothed else find_pair(adata, near)
     keys = estimate_keys(adata, key_added, pair)
     with working_on("velocities", device) as run, naming_bad_values(adata, places | pair.places, adata.var_names):
         found = estimate(adata, select_genes(adata, pair, run, is_counts=counts), near, run)
         layers = estimated_layers(adata, keys, found, run)
     target = writable(adata, copy=copy)
-    write_estimate(target, keys, found, layers, {"use_rep": use_rep, "neighbors_key": neighbors_key})
+    write_estimate(target, keys, found, layers, {"use_rep": request.use_rep, "neighbors_key": request.neighbors_key})
     log(HINT, f"    added the layers {list(layers)}, and var[{f'{key_added}_genes'!r}]")
     return target if copy else None

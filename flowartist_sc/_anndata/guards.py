@@ -1,0 +1,90 @@
+"""What a tool may write, and whether a result still belongs to its object."""
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import NDArray
+
+from .._core.arrays import unit
+from .._core.matrices import dense, is_dask
+from .._core.signature import signature, witness_genes
+from .keys import Keys, match_genes
+from .layers import Place
+
+if TYPE_CHECKING:
+    from .read import Source
+
+WITNESS_CELLS = 256
+
+# What only one tool's records hold, in every release: the tool, a key of the record or else of its "params".
+SIGNATURES = {
+    "flowartist": "flowartist_version",
+    "flow_diffmap": "eigenvalues",
+    "two_step_diffmap": "second_step",
+    "multislice": "intraslice_knn",
+    "coupled_trees": "standardize",
+}
+
+
+def _author(record: Any) -> str | None:
+    if not isinstance(record, Mapping) or not isinstance(params := record.get("params"), Mapping):
+        return None
+    return next((tool for tool, key in SIGNATURES.items() if key in record or key in params), None)
+
+
+def check_free(adata: AnnData, tool: str, record: str, *, reads: Collection[Any] = (), **slots: str) -> None:
+    """Refuse, before any work is done, to replace anything but an earlier result of the same `tool`.
+
+    The tool is to write `uns[record]` and one key in each of the `slots`, and `reads` some keys.
+    """
+    author = _author(adata.uns.get(record))
+    taken = [f"uns[{record!r}]"] * (record in adata.uns and author != tool)
+    others = {str(value.get("layout", key)) for key, value in adata.uns.items() if key != record and _author(value)}
+    for slot, key in slots.items():
+        # A default key is ours even if `uns` was lost, as it is in `anndata.concat`.
+        is_ours = (
+            author == tool or record in (tool, "two_step", "coupled") or f"{key.removeprefix('X_')}_cells" in adata.obsm
+        )
+        is_input = key in reads or key.removeprefix("X_") in reads
+        exists = key in (getattr(adata, slot).columns if slot == "obs" else getattr(adata, slot))
+        taken += [f"{slot}[{key!r}]"] * (exists and (is_input or not is_ours or (key in others and author != tool)))
+    if taken:
+        msg = f"`{taken[0]}` holds something else, which would be lost. Choose another `key_added`."
+        raise ValueError(msg)
+
+
+def witness(source: "Source", columns: NDArray) -> dict[str, Any]:
+    """Name the velocities behind the cells' signature, so that a change in them can be noticed."""
+    place, columns = source.places.get("velocities"), witness_genes(columns)
+    if place is None or (
+        source.genes is not None and source.genes[columns].isin(source.genes[source.genes.duplicated()]).any()
+    ):
+        return {}
+    genes = columns if source.genes is None else np.asarray(source.genes[columns], dtype=object)
+    return {"witness": {"slot": place.slot, "key": place.key, "genes": genes}}
+
+
+def check_current(adata: AnnData, keys: Keys, record: Mapping[str, Any], stored: NDArray) -> None:
+    """Refuse a result whose velocities have changed since. It may have lost cells, genes or the velocities."""
+    noted = record.get("witness")
+    if not noted or str(noted["key"]) not in getattr(adata, str(noted["slot"])):
+        return
+    place, columns = Place(str(noted["slot"]), str(noted["key"])), np.asarray(noted["genes"])
+    matrix = place.read(adata)
+    if place.slot != "obsm":
+        columns = match_genes(pd.Index(columns.astype(object)), adata.var_names)
+    rows = np.flatnonzero(np.isfinite(stored))
+    if not len(rows) or columns.min() < 0 or columns.max() >= matrix.shape[1]:
+        return
+    # Evenly spaced rows would touch every chunk on disk.
+    rows = rows[:WITNESS_CELLS] if is_dask(matrix) else rows[:: 1 + len(rows) // WITNESS_CELLS]
+    now = signature(dense(matrix[rows].compute() if is_dask(matrix) else matrix[rows]), columns)
+    if np.linalg.norm(unit(now) - unit(stored[rows])) > 0.02:
+        msg = (
+            f"{place} has changed since the arrows on {keys.basis!r} were learned. Run `tl.flow_field(adata, "
+            f"basis={keys.basis!r})` to learn them again on this layout, or `tl.flowartist` for a new map."
+        )
+        raise ValueError(msg)

@@ -1,0 +1,56 @@
+"""The velocities shape the map, unless nothing moves."""
+
+import anndata as ad
+import numpy as np
+import pytest
+from resting import N_CELLS, N_GENES, WAYS_TO_REST, lineage, sequenced
+from scipy.spatial import KDTree
+from scipy.stats import spearmanr
+from truth import drawn_share, forward
+
+import flowartist_sc as fa
+
+pytestmark = pytest.mark.filterwarnings("ignore:Found no velocities")
+BLIND = {"time_weight": 0, "bridge_gaps": False, "cycle_weight": 0}
+
+
+def test_a_cycle_beneath_resting_variation_becomes_a_ring():
+    rng = np.random.default_rng(0)
+    phase, peak = rng.uniform(0, 2 * np.pi, (N_CELLS, 1)), rng.uniform(0, 2 * np.pi, N_GENES)
+    swing = 0.5 * (np.arange(N_GENES) < 100)
+    rest = np.exp(rng.uniform(-1, 1, (N_CELLS, 4)) @ rng.normal(0, 0.4, (4, N_GENES)))
+    adata = sequenced(rng, *(rest * (1 + swing * np.cos(phase - peak + lead)) for lead in (0, 0.7)))
+
+    def agreement(**options):
+        x, y = fa.tl.flowartist(adata, copy=True, **options).obsm["X_flowartist"].T
+        return max(abs(np.exp(1j * (np.arctan2(y, x) + sign * phase[:, 0])).mean()) for sign in (-1, 1))
+
+    assert agreement(**BLIND) < 0.3
+    assert agreement() > 0.9
+
+
+def test_a_lineage_with_gaps_stays_in_order_and_no_line_crosses_them():
+    adata = lineage(np.random.default_rng(0))
+    time = adata.obs["pseudotime"]
+    adata = fa.tl.flowartist(adata[~(time.between(0.28, 0.4) | time.between(0.6, 0.72))], copy=True)
+    layout = adata.obsm["X_flowartist"]
+    assert spearmanr(layout[:, 0], adata.obs["pseudotime"])[0] > 0.97
+    assert forward(adata, lag=40) > 0.75
+    ends = KDTree(layout).query([path[-1] for path in fa.tl.trace(adata, adata.obs["pseudotime"] < 0.28)])[1]
+    assert adata.obs["pseudotime"].iloc[ends].max() < 0.28
+
+
+@pytest.mark.parametrize("way", ["background", "cell types"])
+def test_resting_cells_get_the_blind_map(way):
+    adata = WAYS_TO_REST[way](np.random.default_rng(0))
+    shaped, blind = (fa.tl.flowartist(adata, copy=True, **options) for options in ({}, BLIND))
+    assert np.array_equal(shaped.obsm["X_flowartist"], blind.obsm["X_flowartist"])
+
+
+def test_the_pancreas_keeps_its_orientation(real_data):
+    adata, layouts = fa.tl.velocity(ad.read_h5ad(real_data / "pancreas.h5ad"), copy=True), []
+    for seed in range(3):
+        fa.tl.flowartist(adata, random_state=seed)
+        layouts.append(adata.obsm["X_flowartist"])
+    assert min(np.corrcoef(layouts[0][:, axis], other[:, axis])[0, 1] for other in layouts for axis in (0, 1)) > 0.7
+    assert drawn_share(adata) > 0.85
