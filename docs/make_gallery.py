@@ -2,7 +2,6 @@
 
 import io
 import os
-import runpy
 from pathlib import Path
 
 import anndata as ad
@@ -10,12 +9,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
-from sklearn.neighbors import kneighbors_graph
 
 import flowartist_sc as fa
 
 GALLERY = Path(__file__).parent / "gallery"
-PREPARE = Path(__file__).parents[1] / "data_scripts" / "prepare_pancreas.py"
 WIDTH_PIXELS = 1500
 CELL_TYPES = {
     "Ductal": "#5d9b62",
@@ -71,26 +68,18 @@ def generated() -> None:
     save(figure, "split")
 
 
-def with_noise_for_velocities(adata: ad.AnnData) -> ad.AnnData:
-    """Return the same cells, with random velocities that are as large as the real ones and smooth over neighbours."""
-    noisy = adata.copy()
-    noise = kneighbors_graph(adata.obsm["X_pca"], 30) @ np.random.default_rng(0).normal(size=adata.shape)
-    noisy.layers["velocity"] = noise / noise.std(axis=0) * adata.layers["velocity"].std(axis=0)
-    return noisy
-
-
 def pancreas(path: str) -> None:
     """Draw the mouse pancreas of Bastidas-Ponce et al. (2019)."""
     adata = ad.read_h5ad(path)
-    runpy.run_path(str(PREPARE))["estimate_velocity"](adata, n_top_genes=2000)
     adata.uns["clusters_colors"] = [CELL_TYPES[name] for name in adata.obs["clusters"].cat.categories]
-    noisy = fitted(with_noise_for_velocities(adata))
+    control = fitted(fa.datasets.at_rest(adata))
+    fa.tl.velocity(adata)
     save(fa.pl.flowartist_stream(fitted(adata), return_fig=True), "hero")
 
-    figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3), layout="constrained")
-    fa.pl.flowartist_stream(adata, title="Real velocities", ax=left, show=False)
-    fa.pl.flowartist_stream(noisy, title="Smooth noise", ax=right, show=False)
-    save(figure, "real_and_noise")
+    figure, (left, right) = plt.subplots(1, 2, figsize=(12, 3), layout="constrained")
+    fa.pl.flowartist_stream(adata, title="The pancreas", ax=left, show=False)
+    fa.pl.flowartist_stream(control, title="The same cells at rest", ax=right, show=False)
+    save(figure, "real_and_resting")
 
     save(fa.pl.flowartist_stream(adata, color=["Neurog3", "Ins2"], layer="Ms", ncols=1, return_fig=True), "genes")
     save(fa.pl.flowartist_arrows(adata, grid=True, return_fig=True), "arrows")

@@ -3,6 +3,7 @@
 import anndata as ad
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 N_CELLS, N_GENES = 1200, 400
 
@@ -64,7 +65,8 @@ def lineage(rng):
 def _changed(change):
     def apply(adata, rng):
         return with_counts(
-            *change(rng, *(adata.layers[key].astype(int) for key in ("spliced", "unspliced"))), adata.obs
+            *change(rng, *(sp.csr_array(adata.layers[key]).toarray().astype(int) for key in ("spliced", "unspliced"))),
+            adata.obs,
         )
 
     return apply

@@ -158,6 +158,12 @@ def test_an_unreadable_file_is_named(name, content, tmp_path):
         fa.read_velosim(tmp_path / name if name == "run.rds" else tmp_path)
 
 
+def test_row_numbers_are_not_taken_for_times(tmp_path):
+    (save(tmp_path) / "cell_time.csv").write_text('"x"\n"1"\n"2"\n"3"\n"4"\n')
+    with pytest.raises(ValueError, match="column of times is missing"):
+        fa.read_velosim(tmp_path)
+
+
 def test_cells_as_rows_are_refused(tmp_path):
     save(tmp_path)
     for name in ("counts_s", "counts_u", "velocity"):

@@ -15,7 +15,7 @@ import pytest
 import threadpoolctl
 import torch
 from resting import lineage, with_counts
-from truth import QUICK, disparity, drawn_share, forward, mean_cosine, purity, scvelo_steady_state, snapshot
+from truth import QUICK, drawn_share, forward, mean_cosine, purity, scvelo_steady_state, snapshot
 
 import flowartist_sc as fa
 from flowartist_sc._anndata.store import read_flow
@@ -80,7 +80,10 @@ def test_raw_counts_are_known_as_such(counts, form):
 @pytest.mark.parametrize("target", [1, 100, 1e4, 1e6])
 def test_the_target_sum_makes_no_difference(counts, mapped, target):
     adata = fa.tl.flowartist(changed(counts, lambda m: scaled(m, target)), copy=True)
-    assert disparity(adata.obsm["X_flowartist"], mapped.obsm["X_flowartist"]) < 0.005
+    assert forward(adata, lag=60) == pytest.approx(forward(mapped, lag=60), abs=0.03)
+    assert adata.obs["flowartist_confidence"].mean() == pytest.approx(
+        mapped.obs["flowartist_confidence"].mean(), abs=0.03
+    )
     assert adata.obs["flowartist_speed"].median() == pytest.approx(mapped.obs["flowartist_speed"].median(), rel=0.1)
 
 

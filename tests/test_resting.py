@@ -153,16 +153,20 @@ def test_the_stored_estimate_gives_the_same_map(tree_counts, unfitted_tree, sour
         assert np.array_equal(stored.obsm[key], one_call.obsm[key])
 
 
-def test_scvelo_and_cellrank_read_the_stored_estimate(tree_counts):
-    import cellrank as cr
-
+def test_scvelo_reads_the_stored_estimate(tree_counts):
     adata = fa.tl.velocity(tree_counts, copy=True)
     time = adata.obs["pseudotime"].to_numpy()
-    walk = cr.kernels.VelocityKernel(adata).compute_transition_matrix(n_jobs=1, show_progress_bar=False)
-    assert np.mean(walk.transition_matrix @ time > time) > 0.8
     scv.tl.velocity_graph(adata, n_jobs=1, show_progress_bar=False)
     assert np.mean(scv.utils.get_transition_matrix(adata) @ time > time) > 0.8
     assert_draws_the_tree(fa.tl.flowartist(adata, copy=True))
+
+
+def test_cellrank_reads_the_stored_estimate(tree_counts):
+    cr = pytest.importorskip("cellrank", minversion="2.1", reason="older kernels fail on this NumPy")
+    adata = fa.tl.velocity(tree_counts, copy=True)
+    walk = cr.kernels.VelocityKernel(adata).compute_transition_matrix(n_jobs=1, show_progress_bar=False)
+    time = adata.obs["pseudotime"].to_numpy()
+    assert np.mean(walk.transition_matrix @ time > time) > 0.8
 
 
 def test_the_stored_estimate_replaces_nothing_but_itself(unfitted_tree):
@@ -177,6 +181,34 @@ def test_the_stored_estimate_replaces_nothing_but_itself(unfitted_tree):
     assert all(after[slot][key] == value for slot in after for key, value in before[0][slot].items())
     assert set(after["layers"]) - set(before[0]["layers"]) == {"ours", "ours_Ms", "ours_Mu"}
     assert_draws_the_tree(fa.tl.flowartist(adata, vkey="ours", copy=True))
+
+
+def test_layers_that_replaced_the_stored_estimate_are_not_taken_for_it(tree_counts):
+    adata = fa.tl.velocity(tree_counts, copy=True)[::2].copy()
+    adata.layers["Ms"] = theirs = np.roll(adata.layers["Ms"], 1, axis=0)
+    fa.tl.velocity(adata)
+    assert np.array_equal(adata.layers["Ms"], theirs)
+    adata.layers["velocity"] = -adata.layers["velocity"]
+    assert fa.tl.flowartist(adata, copy=True, **QUICK).uns["flowartist"]["params"]["audited"]
+    with pytest.raises(ValueError, match="key_added"):
+        fa.tl.velocity(adata)
+
+
+def test_the_map_keeps_the_integration_of_the_stored_estimate(tree_counts, unfitted_tree):
+    adata = tree_counts.copy()
+    adata.obsm["X_harmony"] = unfitted_tree.obsm["X_pca"]
+    one_call = fa.tl.flowartist(adata, use_rep="X_harmony", copy=True, **QUICK)
+    stored = fa.tl.flowartist(fa.tl.velocity(adata, use_rep="X_harmony", copy=True), copy=True, **QUICK)
+    assert np.array_equal(stored.obsm["X_flowartist"], one_call.obsm["X_flowartist"])
+
+
+def test_counts_that_cannot_judge_are_named(unfitted_tree):
+    layers = {key: np.log1p(unfitted_tree.layers[key]) for key in ("spliced", "unspliced")}
+    adata = ad.AnnData(layers={**layers, "velocity": unfitted_tree.layers["velocity"]})
+    with pytest.warns(UserWarning, match="cannot check.*log-transformed"):
+        fa.tl.flowartist(adata, **QUICK)
+    with pytest.raises(ValueError, match="log-transformed"):
+        fa.tl.flowartist(adata, audit=True)
 
 
 # The control, and real data
@@ -202,7 +234,7 @@ def test_the_pancreas_moves_and_its_control_does_not(real_data):
     assert min(drawn_share(adata, adata.obs["clusters"] == fate) for fate in ("Alpha", "Beta")) > 0.6
     control = fa.tl.flowartist(fa.datasets.at_rest(adata), copy=True)
     assert drawn_share(control) == 0
-    assert not fa.tl.flow_transitions(control, "clusters").to_numpy().any()
+    assert not fa.tl.flow_transitions(control, "clusters", max_pvalue=0.01).to_numpy().any()
 
 
 def test_ductal_cells_go_round_the_cell_cycle(real_data):

@@ -19,3 +19,12 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: bash .ci/run ${{ matrix.python }}
+
+  lowest:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: bash .ci/run lowest

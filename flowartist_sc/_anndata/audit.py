@@ -14,6 +14,7 @@ from .._core.motion import Splicing, fit_splicing
 from .._core.projection import check_values
 from .._core.resting import FITTING_CELLS
 from .._core.runtime import Runtime
+from .._logging import warn
 from .keys import VELOCITY, read_uns
 from .layers import MULTIVELO, Place
 from .pairs import Pair, find_counts, find_moments
@@ -108,12 +109,18 @@ def find_audit(
         places |= smoothed.places
         found, is_rescaled = _given_averages(adata, smoothed, given, rows, run, counts)
     is_declared = audit or is_rescaled or _is_kinetic(adata, velocities.key)
+    cause = f"{smoothed} are not counts" if smoothed and not found else ""
     if raw and found is None:
         places |= raw.places
         try:
             found = _own_averages(adata, raw, given, rows, near, run)
-        except UnusableCountsError:  # then they cannot be behind the velocities either
-            found = None
+        except UnusableCountsError as error:
+            cause = str(error).split(", which")[0].rstrip(".")
+    if found is None and cause:
+        msg = f"The counts cannot check {velocities}: {cause}."
+        if audit:
+            raise ValueError(msg)
+        warn(f"{msg} Resting cells may get lines. Add the raw counts, or pass `audit=False` if that is as meant.")
 
     splicing = None
     if found:

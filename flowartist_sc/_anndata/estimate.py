@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,6 +19,7 @@ from .._core.resting import FITTING_CELLS, MIN_GENES, RestingModel
 from .._core.runtime import Runtime
 from .._core.values import COUNTS
 from . import layers
+from .guards import has_changed
 from .keys import read_uns
 from .layers import Place
 from .pairs import LABELLED_MOMENTS, Pair, find_counts, find_labelled, find_moments
@@ -111,11 +113,31 @@ def estimated_dataset(
     return Dataset(matrices, flow_genes, near.graph, True, None, found.unsmoothed, found.splicing, held=COUNTS)
 
 
-def stored_pairs(adata: AnnData, vkey: str) -> tuple[Pair, Pair] | None:
-    """Return the source and the averages of an estimate that `tl.velocity` stored, if the object still has them."""
+def intact_layers(adata: AnnData, vkey: str) -> set[str]:
+    """Name the layers that `tl.velocity` wrote under `vkey`, and that nobody has replaced since."""
     params = read_uns(adata, f"{vkey}_params", {})
     if params.get("mode") != MODE:
+        return set()
+    written, genes = [str(key) for key in params["written"]], np.asarray(params["witness_genes"])
+    if f"{vkey}_signature" not in adata.obsm:
+        return set(written)
+    signatures = zip(written, np.asarray(adata.obsm[f"{vkey}_signature"]).T, strict=True)
+    return {key for key, stored in signatures if not has_changed(adata, Place("layers", key), genes, stored)}
+
+
+def stored_pairs(adata: AnnData, vkey: str) -> tuple[Pair, Pair] | None:
+    """Return the source and the averages of an estimate that `tl.velocity` stored, if the object still has them."""
+    params, intact = read_uns(adata, f"{vkey}_params", {}), intact_layers(adata, vkey)
+    if not intact or len(intact) < len(params["written"]):
         return None
     smoothed = find_moments(adata, ((str(params["xkey"]), str(params["ukey"])),))
-    counts = find_counts(adata) or find_labelled(adata) if params["own_averages"] else None
+    counts = find_counts(adata) or find_labelled(adata) if len(intact) > 1 else None
     return smoothed and (counts or smoothed, smoothed)
+
+
+def stored_integration(adata: AnnData, vkey: str) -> dict[str, Any]:
+    """Return the `use_rep` or `neighbors_key` that a stored estimate was made with, if the object still has it."""
+    params = read_uns(adata, f"{vkey}_params", {})
+    chosen = {key: params[key] for key in ("use_rep", "neighbors_key") if key in params and params.get("mode") == MODE}
+    known = {False, *adata.obsm, *(key.removeprefix("X_") for key in adata.obsm), *adata.uns}
+    return {key: value for key, value in chosen.items() if value in known}

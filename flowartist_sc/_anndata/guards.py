@@ -67,22 +67,26 @@ def witness(source: "Source", columns: NDArray) -> dict[str, Any]:
     return {"witness": {"slot": place.slot, "key": place.key, "genes": genes}}
 
 
-def check_current(adata: AnnData, keys: Keys, record: Mapping[str, Any], stored: NDArray) -> None:
-    """Refuse a result whose velocities have changed since. It may have lost cells, genes or the velocities."""
-    noted = record.get("witness")
-    if not noted or str(noted["key"]) not in getattr(adata, str(noted["slot"])):
-        return
-    place, columns = Place(str(noted["slot"]), str(noted["key"])), np.asarray(noted["genes"])
-    matrix = place.read(adata)
-    if place.slot != "obsm":
-        columns = match_genes(pd.Index(columns.astype(object)), adata.var_names)
-    rows = np.flatnonzero(np.isfinite(stored))
+def has_changed(adata: AnnData, place: Place, genes: NDArray, stored: NDArray) -> bool:
+    """Whether a matrix no longer has the `stored` signature of these `genes`. It may have lost cells or genes."""
+    if place.key not in getattr(adata, place.slot):
+        return False
+    matrix, rows = place.read(adata), np.flatnonzero(np.isfinite(stored))
+    columns = genes if place.slot == "obsm" else match_genes(pd.Index(genes.astype(object)), adata.var_names)
     if not len(rows) or columns.min() < 0 or columns.max() >= matrix.shape[1]:
-        return
+        return False
     # Evenly spaced rows would touch every chunk on disk.
     rows = rows[:WITNESS_CELLS] if is_dask(matrix) else rows[:: 1 + len(rows) // WITNESS_CELLS]
     now = signature(dense(matrix[rows].compute() if is_dask(matrix) else matrix[rows]), columns)
-    if np.linalg.norm(unit(now) - unit(stored[rows])) > 0.02:
+    return bool(np.linalg.norm(unit(now) - unit(stored[rows])) > 0.02)
+
+
+def check_current(adata: AnnData, keys: Keys, record: Mapping[str, Any], stored: NDArray) -> None:
+    """Refuse a result whose velocities have changed since."""
+    if not (noted := record.get("witness")):
+        return
+    place = Place(str(noted["slot"]), str(noted["key"]))
+    if has_changed(adata, place, np.asarray(noted["genes"]), stored):
         msg = (
             f"{place} has changed since the arrows on {keys.basis!r} were learned. Run `tl.flow_field(adata, "
             f"basis={keys.basis!r})` to learn them again on this layout, or `tl.flowartist` for a new map."

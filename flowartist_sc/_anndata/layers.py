@@ -108,7 +108,7 @@ def _other_velocities(adata: AnnData) -> Place | None:
     return find(adata, *marked)
 
 
-def find_integration(adata: AnnData) -> dict[str, str]:
+def find_integration(adata: AnnData) -> dict[str, Any]:
     """Return the `use_rep` or `neighbors_key` that keeps batches together, if the object's neighbours were made so."""
     entry = adata.uns.get("neighbors")
     params = entry.get("params") if isinstance(entry, Mapping) else None

@@ -21,7 +21,7 @@ from .._core.values import UnclearValuesError
 from .._logging import warn
 from . import layers
 from .audit import find_audit
-from .estimate import estimate, estimated_dataset, find_pair, stored_pairs
+from .estimate import estimate, estimated_dataset, find_pair, stored_integration, stored_pairs
 from .keys import VELOCITY, names
 from .layers import Place
 from .splicing import Neighborhood, select_genes
@@ -57,7 +57,7 @@ class Request:
         """Keep batches together as the object's own neighbours do, unless an argument says who is near whom."""
         if self.use_rep is not None or self.neighbors_key is not None:
             return self
-        return replace(self, **layers.find_integration(adata))  # type: ignore[arg-type]
+        return replace(self, **stored_integration(adata, self.vkey) or layers.find_integration(adata))
 
 
 @dataclass(frozen=True)
@@ -181,7 +181,9 @@ def _estimated_source(
         places |= {"velocities": stored, "positions": smoothed.spliced[0]}
     dataset = estimated_dataset(adata, found, near, places, subset=subset, velocities=stored)
     if not stored:
-        warn(f"Found no velocities: estimated them for {dataset.flow_genes.sum()} genes from {pair}.")
+        others = [key for key in names(adata.layers) if "velo" in key.lower()]
+        hint = f" To draw one of the layers {others}, pass it as `vkey`." if others else ""
+        warn(f"Found no velocities: estimated them for {dataset.flow_genes.sum()} genes from {pair}.{hint}")
     return Source(dataset, places, adata.var_names[selection.genes], estimated=not stored)
 
 

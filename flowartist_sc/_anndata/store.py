@@ -226,11 +226,12 @@ def _movement(fitted: NDArray, layout: NDArray, keys: Keys) -> Affine | None:
     return Affine(matrix, layout.mean(axis=0) - fitted.mean(axis=0) @ matrix)
 
 
-def reference_movement(reference: AnnData, keys: Keys) -> Affine | None:
+def reference_movement(reference: AnnData, keys: Keys, record: Mapping[str, Any]) -> Affine | None:
     """Find how a reference's map was moved since the fit. One without cells or layout is taken as it was fitted."""
     if keys.layout not in reference.obsm or keys.of("cells") not in reference.obsm:
         return None
     layout, cells = read_layout(reference, keys.layout), np.asarray(reference.obsm[keys.of("cells")])
+    check_current(reference, keys, record, cells[:, -1])
     fitted = cells[:, 1 : 1 + _n_axes(cells)]
     if len(cells) > fitted.shape[1] + 1 or np.array_equal(layout, fitted):
         return _movement(fitted, layout, keys)

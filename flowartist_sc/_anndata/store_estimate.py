@@ -9,13 +9,14 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from .._core.arrays import edge_matrix
-from .._core.blocks import materialized
-from .._core.matrices import Derived, Matrix, dense
+from .._core.blocks import materialized, take_rows
+from .._core.matrices import Derived, Matrix, dense, n_rows
 from .._core.neighbors import Graph
 from .._core.runtime import Runtime, require_memory
+from .._core.signature import signature, witness_genes
 from .._core.tasks import needs_dask
-from .estimate import MODE, Estimate
-from .keys import check_name, read_uns, write_column
+from .estimate import MODE, Estimate, intact_layers
+from .keys import write_column
 from .pairs import Pair
 from .splicing import averages, averaging_graph
 
@@ -32,12 +33,10 @@ class EstimateKeys(NamedTuple):
 
 def estimate_keys(adata: AnnData, key: str, pair: Pair) -> EstimateKeys:
     """Choose the layers to write, before any work is done. Only an earlier estimate of ours may be replaced."""
-    check_name(key)
-    earlier = read_uns(adata, f"{key}_params", {})
-    is_ours = earlier.get("mode") == MODE
+    ours = intact_layers(adata, key)
     taken = [f"layers[{key!r}]"] * (key in adata.layers or key in ("X", "Ms", "Mu"))
     taken += [f"var[{column!r}]" for item in PER_GENE if (column := f"{key}_{item}") in adata.var.columns]
-    if taken and not is_ours:
+    if taken and key not in ours:
         msg = (
             f"`{taken[0]}` holds something else, which would be lost. Choose another `key_added`, such as "
             "'flowartist_velocity', and pass it to later calls as `vkey`."
@@ -45,7 +44,6 @@ def estimate_keys(adata: AnnData, key: str, pair: Pair) -> EstimateKeys:
         raise ValueError(msg)
     if pair.smoothed:
         return EstimateKeys(key, pair.spliced[0].key, pair.unspliced.key)
-    ours = {str(earlier[name]) for name in ("xkey", "ukey")} if is_ours and earlier["own_averages"] else set()
     for prefix in ("", f"{key}_"):
         names = f"{prefix}Ms", f"{prefix}Mu"
         if all(name in ours or name not in adata.layers for name in names):
@@ -76,6 +74,19 @@ def estimated_layers(adata: AnnData, keys: EstimateKeys, found: Estimate, run: R
     return {key: materialized(layer, run, "writing layers") for key, layer in layers.items()}
 
 
+def _witnesses(found: Estimate) -> NDArray:
+    return witness_genes(found.selection.genes[found.splicing.model.genes])
+
+
+def layer_signatures(found: Estimate, layers: Mapping[str, Matrix], run: Runtime) -> NDArray:
+    """Return (n, layers) checksums for the cells that the model was fitted to, and NaN for the rest."""
+    rows, genes = found.splicing.fitted, _witnesses(found)
+    signatures = np.full((n_rows(layers), len(layers)), np.nan)
+    few = take_rows({key: layer[:, genes] for key, layer in layers.items()}, rows, run)
+    signatures[rows] = np.column_stack([signature(values, np.arange(len(genes))) for values in few.values()])
+    return signatures
+
+
 def _write_neighbors(adata: AnnData, graph: Graph) -> None:
     names = {"connectivities_key": "connectivities", "distances_key": "distances"}
     if "neighbors" in adata.uns or any(name in adata.obsp for name in names.values()):
@@ -86,11 +97,17 @@ def _write_neighbors(adata: AnnData, graph: Graph) -> None:
 
 
 def write_estimate(
-    adata: AnnData, keys: EstimateKeys, found: Estimate, layers: Mapping[str, Matrix], params: Mapping[str, Any]
+    adata: AnnData,
+    keys: EstimateKeys,
+    found: Estimate,
+    layers: Mapping[str, Matrix],
+    signatures: NDArray,
+    params: Mapping[str, Any],
 ) -> None:
-    """Write the `layers`, each gene's line at rest, the neighbours if there are none, and the `params`."""
+    """Write the `layers` with their `signatures`, each gene's line at rest, any neighbours, and the `params`."""
     for key, layer in layers.items():
         adata.layers[key] = layer
+    adata.obsm[f"{keys.velocities}_signature"] = signatures
     model = found.splicing.model
     genes = found.selection.genes[model.genes]
     columns = {"genes": np.zeros(adata.n_vars, bool), **{name: np.full(adata.n_vars, np.nan) for name in PER_GENE[1:]}}
@@ -103,6 +120,7 @@ def write_estimate(
         "mode": MODE,
         "xkey": keys.spliced,
         "ukey": keys.unspliced,
-        "own_averages": found.graph is not None,
+        "written": np.array(list(layers), dtype=object),
+        "witness_genes": np.asarray(adata.var_names[_witnesses(found)], dtype=object),
         **{name: value for name, value in params.items() if value is not None},
     }

@@ -17,6 +17,7 @@ from .runtime import row_slices
 from .significance import COUNTED_PATCHES, counted_scores, velocity_scores
 
 COUNTS_WEIGHT = 0.6
+OWN_STRETCH = 0.75  # our own estimate and the counts are one witness, not two
 PACE_STEPS, CYCLE_STEPS = 5, 20
 EXPLAINED_BY_TIME = (0.5, 0.85)  # a cycle's share lies below these, and a trajectory's above
 
@@ -59,7 +60,7 @@ def _rises_along_flow(
 
 
 def anchor_time(prepared: Prepared, anchors: Anchors, lengths: sp.spmatrix, motion: NDArray) -> tuple[NDArray, float]:
-    """Return each anchor's time (m,), and the share of anchors that have one: those that move, and not round a cycle.
+    """Return each anchor's time (m,), and its weight: the share of anchors that move, and not round a cycle.
 
     Time is the potential whose differences along the edges best fit the velocities. `lengths` (m, m) are the edges'.
     """
@@ -82,4 +83,5 @@ def anchor_time(prepared: Prepared, anchors: Anchors, lengths: sp.spmatrix, moti
 
     fitted = difference @ potential(rises)
     has_time = np.interp(1 - local_ratio(fitted - rises, rises, CYCLE_STEPS), EXPLAINED_BY_TIME, [0, 1])
-    return potential(fitted * (ends @ has_time)), float(np.mean(motion * has_time))
+    is_own = prepared.dataset.splicing is not None and not prepared.dataset.splicing.is_audit
+    return potential(fitted * (ends @ has_time)), float(np.mean(motion * has_time)) * (OWN_STRETCH if is_own else 1)

@@ -30,6 +30,7 @@ class Geodesics:
 
     `hops` (h, 2) are the pairs of cells that follow each other on a sample of the paths. `previous`
     (landmarks, m) holds the anchor before each on its path from a landmark, and is negative where there is none.
+    `stretch` is the weight of the time in the table.
     """
 
     anchors: Anchors
@@ -37,6 +38,7 @@ class Geodesics:
     table: NDArray
     hops: NDArray
     previous: NDArray
+    stretch: float = 0
 
     def batch(self, cells: NDArray, neighbors: NDArray, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
         """Return the landmarks, and the distances to them."""
@@ -56,7 +58,7 @@ class Geodesics:
         to_fork = (np.minimum(here, there) - _least_along_paths(time, self.previous).T).clip(0)
         delays = (np.abs(here - there) + 2 * FORK_SHARE * to_fork) * (self.previous.T >= 0)
         table = np.hypot(self.table, weight * divide(delays, delays.mean()))
-        return replace(self, table=(table / table.mean()).astype(np.float32))
+        return replace(self, table=(table / table.mean()).astype(np.float32), stretch=weight)
 
     def classical_scaling(self, n_components: int) -> NDArray:
         """Lay out the anchors (m, n_components) by landmark MDS, in the units of the table."""

@@ -22,8 +22,8 @@ _MIN_AGREEMENT = 0.3  # length of the mean arrow over the mean length; below it,
 _MIN_AGREEMENT_IN_GAPS = 0.95  # or paths would hop between populations that go different ways
 _CONFIDENCE_CELLS = 250
 _CONFIDENCE_RADII = 3  # so that a small island is judged by its own cells
-_ENOUGH_CELLS = 20  # within those radii; a subset with fewer loses confidence
-_OPPOSITION_RADII = 2
+_ENOUGH_CELLS = 30  # within those radii; a subset with fewer loses confidence
+_OPPOSITION_RADII = 1.8
 _THIN_VARIANCE = 0.5  # across the flow, in squared radii; a broad population has 1 inside and 0.36 at its edge
 
 
@@ -77,6 +77,7 @@ class FieldValues(NamedTuple):
 
     direction: NDArray  # (m, dims) unit vectors
     centring: NDArray  # (m, dims) sideways pull that keeps a path on a branch too thin to have an inside
+    inward: NDArray  # (m, dims) sideways pull back to the cells, beyond the edge of any population
     length: NDArray  # (m,) of the mean arrow, relative to the longest component of any arrow
     confidence: NDArray  # (m,)
     gap: NDArray  # (m,) distance to the nearest cell, in kernel radii
@@ -214,6 +215,7 @@ class Field:
         return FieldValues(
             direction=direction,
             centring=_centring(across, weights),
+            inward=(weights[:, None] @ across)[:, 0] * np.interp(gap, [0.25, 0.6], [0, 1])[:, None],
             length=length,
             confidence=(weights * self.confidence[neighbors]).sum(axis=1),
             gap=gap,

@@ -86,7 +86,7 @@ def _distances_along_flow(
     weight = settings.time_weight * float(np.interp(paths.thinness, THIN, [1, 0]))
     if not (weight and motion.any()):
         return paths
-    time, share = anchor_time(prepared, anchors, edges, motion)
+    time, share = anchor_time(prepared, anchors, edges + bridges, motion)
     return paths.stretched(time, weight * share)
 
 
@@ -145,7 +145,7 @@ def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, ru
         stretched = settings.cycle_weight * hidden
         space = build_space(prepared.space.parts, prepared.dataset.connectivities, settings, rng, run, stretched)
         if settings.repulsion is None:  # the width of a stretched ring is noise, and needs no room
-            settings = replace(settings, repulsion=settings.repulsion_for(len(hidden)) * (1 - 0.95 * rms(hidden)))
+            settings = replace(settings, repulsion=settings.repulsion_for(len(hidden)) * (1 - 0.98 * rms(hidden)))
         prepared, anchors = replace(prepared, space=space), choose_anchors(space.points, rng, run)
         diffusion, paths = _global_structure(prepared, anchors, settings, rng, run)
     space = replace(prepared.space, walk=prepared.space.walk.tempered(settings.layout_beta_share))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.polynomial.chebyshev import poly2cheb
 from numpy.typing import NDArray
 
 from .anchors import Anchors
@@ -24,12 +25,13 @@ from .runtime import Runtime
 
 N_NULLS = 64
 SHRINKAGE = 0.25
-LOCAL_STEPS, REGIONAL_STEPS = 3, 60
-REGIONAL_Z = (2.2, 3.2)  # a region's motion rises from none to certain between these z-scores
+LOCAL_STEPS = 3
+# Motion rises from none to certain between two z-scores: it must be clear after many steps, and present after fewer.
+REGIONAL_Z = {150: (2.3, 3.2), 20: (-0.3, 0.5)}
 
 # However many cells are pooled, the resting model is never exact. These errors are shares of the expected counts.
-GENE_ERROR = 0.05  # each gene's own
-SHARED_ERROR = 0.004  # one that pushes all genes the same way
+GENE_ERROR = 0.03  # each gene's own
+SHARED_ERROR = 0.008  # one that pushes all genes the same way
 
 
 @dataclass(frozen=True)
@@ -124,11 +126,25 @@ def _summed_votes(model: RestingModel, signs: NDArray, blocks: dict[str, NDArray
     return (votes.reshape(-1, len(signs)) @ signs).reshape(len(votes), -1), error
 
 
+def _powers(walk: sp.csr_matrix, values: NDArray, exponents: list[int]) -> list[NDArray]:
+    """Return what so many steps of the `walk` make of the `values`. A Chebyshev series needs only about their root."""
+    n_terms = int(3.2 * np.sqrt(max(exponents)))
+    series = np.array([np.pad(poly2cheb(np.eye(n + 1)[n]), (0, n_terms))[:n_terms] for n in exponents], np.float32)
+    previous = values.astype(np.float32)
+    current, sums = walk @ previous, [weight * previous for weight in series[:, 0]]
+    for weights in series.T[1:]:
+        sums = [total + weight * current if weight else total for total, weight in zip(sums, weights, strict=True)]
+        previous, current = current, 2 * (walk @ current) - previous
+    return sums
+
+
 def regional_motion(walk: sp.csr_matrix, scores: NDArray) -> NDArray:
     """Rate from 0 to 1 how far the `scores` (m, 1 + nulls) in the wide region around each node exceed their nulls."""
-    regional = diffused(walk, scores.astype(np.float32), REGIONAL_STEPS).astype(np.float64)
-    z = divide(regional[:, 0] - regional[:, 1:].mean(axis=1), regional[:, 1:].std(axis=1))
-    return np.interp(z, REGIONAL_Z, [0, 1])
+    motion = np.ones(len(scores))
+    for regional, bounds in zip(_powers(walk, scores, list(REGIONAL_Z)), REGIONAL_Z.values(), strict=True):
+        z = divide(regional[:, 0] - regional[:, 1:].mean(axis=1), regional[:, 1:].std(axis=1))
+        motion *= np.interp(z, bounds, [0, 1])
+    return motion
 
 
 def motion_on_map(splicing: Splicing, gradients: NDArray, graph: Graph, anchors: Anchors, run: Runtime) -> MapMotion:

@@ -4,7 +4,9 @@ At rest a gene's unspliced counts are `ratio * spliced + background`, and each c
 Labelled RNA fits the same model, with the total counts as spliced and the new ones as unspliced.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
@@ -73,13 +75,11 @@ class RestingModel:
         Motion changes the contrast too, but smoothly. So a cell keeps the contrast of its wide surroundings.
         """
         closeness = 2 * residual.coordinates.astype(np.float64) @ self.landmarks.T - dot(self.landmarks, self.landmarks)
-        values = residual.values - self.contrast[closeness.argmax(axis=1), None] * terms[:, 2]
-        gram = terms @ terms.transpose(0, 2, 1)
-        excess = _solve(gram, terms @ values[..., None])[:, 2:]
-        values = residual.values - excess * terms[:, 2]
-        scaling = _solve(gram[:, :2, :2], terms[:, :2] @ values[..., None])
-        values -= (scaling[:, None] @ terms[:, :2])[:, 0]
-        return residual._replace(values=values * residual.values.any(axis=1, keepdims=True))
+        gram, products = _normal_equations(residual.values, terms)
+        excess = _solve(gram, products)[:, 2] - self.contrast[closeness.argmax(axis=1)]
+        scaling = _solve(gram[:, :2, :2], products[:, :2] - excess[:, None] * gram[:, :2, 2])
+        coefficients = np.vstack([scaling.T, excess]) * residual.values.any(axis=1)
+        return residual._replace(values=residual.values - np.einsum("tn,tng->ng", coefficients, terms))
 
     def velocities(self, spliced: NDArray, unspliced: NDArray) -> NDArray:
         """Return the velocities of all columns, in units of unspliced counts; those outside `genes` are zero.
@@ -89,7 +89,7 @@ class RestingModel:
         same for any slope of the line.
         """
         remainder, loadings = self.remainder(spliced, unspliced), self.geometry.loadings
-        correction = exact_product(remainder.coordinates, (loadings @ (self.response @ loadings)).T)
+        correction = exact_product(remainder.coordinates, (loadings @ self._tip_correction()).T)
         correction *= remainder.values.any(axis=1, keepdims=True)
         velocities = np.zeros(spliced.shape, np.float32)
         velocities[:, self.genes] = (remainder.values - correction) * remainder.noise
@@ -98,21 +98,26 @@ class RestingModel:
     def heading(self, remainder: Remainder) -> NDArray:
         """Return the direction (n, d) of the velocities among the model's components."""
         loadings = self.geometry.loadings
-        return remainder.values @ loadings - remainder.coordinates @ (self.response @ loadings).T
+        return remainder.values @ loadings - remainder.coordinates @ self._tip_correction().T
+
+    def _tip_correction(self) -> NDArray:
+        """Return the response (d, d) among the components, without those that hardly rise above the noise."""
+        variance = self.landmarks.var(axis=0)
+        return (self.response @ self.geometry.loadings) * divide(variance, variance + 4 * variance.min())[:, None] ** 2
 
     def _residual(self, spliced: NDArray, unspliced: NDArray) -> tuple[Remainder, NDArray]:
-        """Return the plain residual, and the terms (n, 3, genes) that a cell can scale: both of rest, and contrast."""
+        """Return the plain residual, and the terms (3, n, genes) that a cell can scale: both of rest, and contrast."""
         loadings = self.geometry.loadings
         coordinates = exact_product(self.geometry.gene_positions(spliced), loadings)
         spliced, unspliced = (m.take(self.genes, axis=1).astype(np.float32, copy=False) for m in (spliced, unspliced))
-        terms = np.empty((len(spliced), 3, len(self.genes)), np.float32)
-        terms[:, 0], terms[:, 1] = self.ratio * spliced, self.background
-        expected = terms[:, 0] + self.background
+        terms = np.empty((3, len(spliced), len(self.genes)), np.float32)
+        expected = np.multiply(self.ratio, spliced, out=terms[0]) + self.background
         residual = _captured_alike(unspliced, expected, self.mean_unspliced) - expected
         residual *= unspliced.any(axis=1, keepdims=True)
         noise = _noise(expected, self.mean_unspliced)
-        terms[:, :2] /= noise[:, None]
-        terms[:, 2] = exact_product(coordinates, loadings.T)
+        terms[0] /= noise
+        np.divide(self.background, noise, out=terms[1])
+        terms[2] = exact_product(coordinates, loadings.T)
         return Remainder(residual / noise, noise, expected, coordinates), terms
 
 
@@ -128,17 +133,23 @@ def _captured_alike(unspliced: NDArray, expected: NDArray, mean_unspliced: NDArr
     return unspliced * divide(dot(expected, weights), dot(unspliced, weights))[:, None]
 
 
+def _normal_equations(values: NDArray, terms: Sequence[NDArray] | NDArray) -> tuple[NDArray, NDArray]:
+    """Return those of each row of `values` on the same row of the `terms`: (n, p, p) and (n, p)."""
+    gram = np.empty((len(values), len(terms), len(terms)), np.float32)
+    for first, second in combinations_with_replacement(range(len(terms)), 2):
+        gram[:, first, second] = gram[:, second, first] = dot(terms[first], terms[second])
+    return gram, np.column_stack([dot(term, values) for term in terms])
+
+
 def _solve(gram: NDArray, products: NDArray, ridge: float = 1e-4) -> NDArray:
-    """Solve many small least-squares problems, from their normal equations (n, p, p) and (n, p, 1)."""
+    """Solve many small least-squares problems, from their normal equations (n, p, p) and (n, p)."""
     damped = gram.astype(np.float64) + np.eye(gram.shape[1]) * (ridge * gram + 1e-20)
-    return np.linalg.solve(damped, products)[..., 0].astype(np.float32)
+    return np.linalg.solve(damped, products[..., None])[..., 0].astype(np.float32)
 
 
 def _regress_rows(values: NDArray, *terms: NDArray, ridge: float = 1e-4) -> NDArray:
     """Return the coefficients (terms, rows) of each row of `values` on the same row of the `terms`."""
-    terms = np.broadcast_arrays(values, *terms)[1:]
-    gram = np.array([[dot(first, second) for second in terms] for first in terms]).transpose(2, 0, 1)
-    return _solve(gram, np.column_stack([dot(term, values) for term in terms])[..., None], ridge).T
+    return _solve(*_normal_equations(values, np.broadcast_arrays(values, *terms)[1:]), ridge).T
 
 
 def _fit_lines(spliced: NDArray, unspliced: NDArray) -> tuple[NDArray, NDArray]:
@@ -158,9 +169,9 @@ def _fit_lines(spliced: NDArray, unspliced: NDArray) -> tuple[NDArray, NDArray]:
 
 def _wide_contrast(residual: NDArray, terms: NDArray, walk: sp.csr_matrix) -> NDArray:
     """Average the cells' coefficients of the contrast over many steps of the `walk`, each by its precision."""
-    gram = terms @ terms.transpose(0, 2, 1)
-    own = _solve(gram, terms @ residual[..., None])[:, 2]
-    precision = np.maximum(gram[:, 2, 2] - dot(_solve(gram[:, :2, :2], gram[:, :2, 2:]), gram[:, :2, 2]), 0)
+    gram, products = _normal_equations(residual, terms)
+    own = _solve(gram, products)[:, 2]
+    precision = np.maximum(gram[:, 2, 2] - dot(_solve(gram[:, :2, :2], gram[:, :2, 2]), gram[:, :2, 2]), 0)
     sums = diffused(walk, np.column_stack([own * precision, precision]), CONTRAST_STEPS)
     return divide(sums[:, 0], sums[:, 1]).astype(np.float32)
 

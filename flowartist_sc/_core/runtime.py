@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ import scipy.sparse as sp
 import torch
 from joblib import cpu_count
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -90,13 +90,18 @@ class _SingleThreaded:
     """Keeps the libraries at one thread from when the first of our calls begins until the last one ends."""
 
     def __init__(self) -> None:
-        self._lock, self._n_calls, self._restore, self._n_threads = Lock(), 0, ExitStack(), 1
+        self._lock, self._n_calls, self._n_threads = Lock(), 0, 1
+        self._pools: list[tuple[Any, int]] = []
 
     def __enter__(self) -> int:
         with self._lock:
             if not self._n_calls:
                 self._n_threads = torch.get_num_threads()
-                self._restore.enter_context(threadpool_limits(1, "blas"))
+                self._pools = [
+                    (pool, pool.num_threads) for pool in ThreadpoolController().select(user_api="blas").lib_controllers
+                ]
+                for pool, _ in self._pools:
+                    pool.set_num_threads(1)
             self._n_calls += 1
             torch.set_num_threads(1)
             return self._n_threads
@@ -105,8 +110,8 @@ class _SingleThreaded:
         with self._lock:
             self._n_calls -= 1
             torch.set_num_threads(self._n_threads)  # each thread has its own setting
-            if not self._n_calls:
-                self._restore.close()
+            for pool, n_threads in self._pools if not self._n_calls else ():
+                pool.set_num_threads(n_threads)
 
 
 _single_threaded = _SingleThreaded()

@@ -25,7 +25,7 @@ class Settings:
     renormalize: bool = True
     n_eigenvectors: int = 32
     # the flow's say in the layout
-    time_weight: float = 1.6
+    time_weight: float = 1.65
     bridge_gaps: bool = True
     cycle_weight: float = 4.0
     # networks

@@ -14,6 +14,7 @@ from .runtime import Runtime
 from .settings import Settings
 
 PHASE_DIMENSIONS = 16
+MOST_PHASE_FROM_SPLICING = 0.55
 EXPRESSION = ("positions", "unsmoothed")
 
 
@@ -67,14 +68,17 @@ def estimate_phase_weight(directions: NDArray, neighbor_directions: NDArray, rng
 
 
 def _heading_transform(
-    geometry: NDArray, heading: NDArray, settings: Settings, rng: np.random.Generator, run: Runtime
+    geometry: NDArray, parts: Mapping[str, NDArray], settings: Settings, rng: np.random.Generator, run: Runtime
 ) -> tuple[NDArray, float]:
     """Return the matrix that turns unit velocities into phase-space coordinates, and its weight."""
     cells, near = probe(geometry, 2 * settings.n_neighbors, rng, run)  # wider, to see streams that nearly touch
+    heading = parts["heading"]
     directions = unit(heading[cells])
     weight = settings.phase_weight
     if weight is None:
         weight = estimate_phase_weight(directions, unit(heading[near.neighbors]), rng)
+        if "spliced" in parts:  # velocities from neighbour averages cannot tell overlapping streams apart
+            weight = min(weight, MOST_PHASE_FROM_SPLICING)
     radius = np.median(near.lengths[:, : settings.n_neighbors][:, -1])
     axes = np.linalg.svd(directions, full_matrices=False)[2][:PHASE_DIMENSIONS].T
     return (axes * weight * radius).astype(np.float32), weight
@@ -117,7 +121,7 @@ def build_space(
     weight = 0.0
     if settings.phase_weight or (settings.phase_weight is None and not integrated):
         geometry = phase_points(parts, transforms)
-        transforms["heading"], weight = _heading_transform(geometry, parts["heading"], settings, rng, run)
+        transforms["heading"], weight = _heading_transform(geometry, parts, settings, rng, run)
     points = phase_points(parts, transforms)
     graph = neighbor_graph(points, settings.n_neighbors, rng, run) if graph is None else remeasured(graph, points, run)
 

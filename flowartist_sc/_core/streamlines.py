@@ -38,6 +38,7 @@ class Tracer:
     max_length: float = 4
     step: float = 0.005
     steering: float = 0.6  # weight of the pull toward the centre of a thin branch
+    edge_steering: float = 0  # and of the pull back from beyond an edge
 
     def supported(self, values: FieldValues) -> NDArray:
         """Say where the field may be drawn or followed."""
@@ -64,7 +65,8 @@ class Tracer:
         trails[:, middle], points = seeds, seeds[path]
         for step in range(middle + 1):
             values = self.field(points)
-            heading = unit(sign[:, None] * values.direction + self.steering * values.centring)
+            pull = self.steering * values.centring + self.edge_steering * values.inward
+            heading = unit(sign[:, None] * values.direction + pull)
             if step == 0:
                 previous = heading
             turn = np.arccos(np.clip((heading * previous).sum(axis=1), -1, 1))

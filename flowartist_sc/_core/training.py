@@ -46,13 +46,14 @@ def _flow_loss(kind: str, centers: Tensor, steps: Tensor, field: Tensor) -> Tens
     return losses.scaled_flow_loss(steps, field) if kind == "scaled" else losses.plain_flow_loss(steps, field)
 
 
-def _loss_weights(settings: Settings, thinness: float) -> dict[str, float]:
+def _loss_weights(settings: Settings, paths: Geodesics) -> dict[str, float]:
     """Weigh the losses, and leave out those that are not worth their time."""
     weights = {
         "distance": settings.distance_weight,
         "neighbors": settings.neighbor_weight,
-        "flow": settings.flow_weight,
-        "continuity": settings.continuity_weight * thinness * (thinness > 0.1),
+        # Where time lays the cells along their flow, Eq. 5 would only add noise.
+        "flow": settings.flow_weight * float(np.interp(paths.stretch, [0, 0.7], [1, 0.2])),
+        "continuity": settings.continuity_weight * paths.thinness * (paths.thinness > 0.1),
         "smoothness": settings.smoothness_weight,
     }
     return {name: weight for name, weight in weights.items() if weight or name in ("distance", "flow")}
@@ -72,7 +73,7 @@ def train_together(
     """Train both networks in place, on batches of centres, their flow neighbours, reference cells and hops."""
     batches = _batches(len(features), settings.batch_size, rng)
     stress = losses.relative_stress if settings.stress == "relative" else losses.raw_stress
-    weights = _loss_weights(settings, paths.thinness)
+    weights = _loss_weights(settings, paths)
     n_steps, peak = settings.steps_for(len(features), paths.thinness), settings.learning_rate
     repulsion = settings.repulsion_for(len(features))
     n_hops = HOPS_PER_BATCH if "continuity" in weights else 0

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from anndata import AnnData
 from scipy.special import ndtr
+from scipy.stats import false_discovery_control
 
 from .._anndata.keys import NAME, read_groups
 from .._anndata.read import Request
@@ -128,7 +129,8 @@ def flow_transitions(
         pvalue = ndtr(-np.minimum(z, divide(np.abs(flow), error)))
         if job.prepared.dataset.splicing:  # as on the map, a direction counts only where there is motion
             at_rest = p_values(np.abs(flow_scores(job.prepared, groups.codes, len(names), 999, job.rng, job.run)))
-            pvalue = np.maximum(pvalue, np.minimum(2 * np.minimum.outer(at_rest, at_rest), 1))
+            at_rest = false_discovery_control(at_rest)
+            pvalue = np.maximum(pvalue, np.minimum.outer(at_rest, at_rest))
     if not return_uncertainty:
         supported = np.where(np.where(flow > 0, pvalue, pvalue.T) <= max_pvalue, flow, 0)
         return pd.DataFrame(supported, index=names.rename("from"), columns=names.rename("to"))

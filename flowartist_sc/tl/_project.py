@@ -67,7 +67,7 @@ def project(
         raise ValueError(msg)
     model = model_from_dict(record["model"])
     keys = record_keys(key, record)
-    moved, found = reference_movement(reference, keys), find_query(query, record["model"])
+    moved, found = reference_movement(reference, keys, record), find_query(query, record["model"])
     check_free(query, NAME, keys.record, obsm=keys.layout, reads=[place.key for place in found.places.values()])
     genes = query.var_names if "genes" in record["model"] else None
     with working_on("projection", device) as run, naming_bad_values(query, found.places, genes):

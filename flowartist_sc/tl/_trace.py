@@ -65,7 +65,7 @@ def trace(
         raise ValueError(msg)
     cells = _cell_indices(adata, start)
     field = (flow := read_flow(adata, basis, vkey)).field()
-    tracer = Tracer(field, direction, min_confidence, max_length=max_length, steering=_STEERING)
+    tracer = Tracer(field, direction, min_confidence, max_length=max_length, steering=_STEERING, edge_steering=1)
     paths = [field.frame.to_map(path) for path in tracer.paths(field.frame.to_unit(flow.positions[cells]))]
     if all(len(path) == 1 for path in paths):
         warn(f"No path leaves its cell: the flow ends there, or its confidence is under {min_confidence=:g}.")

@@ -6,11 +6,11 @@ import torch
 from anndata import AnnData
 
 from .._anndata.estimate import estimate, find_pair, stored_pairs
-from .._anndata.keys import VELOCITY
+from .._anndata.keys import VELOCITY, check_name
 from .._anndata.read import Request, naming_bad_values, read_neighborhood
 from .._anndata.splicing import select_genes
 from .._anndata.store import check_writable, writable
-from .._anndata.store_estimate import estimate_keys, estimated_layers, write_estimate
+from .._anndata.store_estimate import estimate_keys, estimated_layers, layer_signatures, write_estimate
 from .._logging import HINT, log
 from ._common import working_on
 
@@ -54,11 +54,12 @@ def velocity(
         `f"{key_added}_Ms"` and `f"{key_added}_Mu"`.
     `uns["neighbors"]`, `obsp["connectivities"]`, `obsp["distances"]`
         Those neighbours, for scVelo and CellRank, if the object has none.
-    `uns[f"{key_added}_params"]`
-        What was read.
+    `uns[f"{key_added}_params"]`, `obsm[f"{key_added}_signature"]`
+        What was read, and checksums that tell later calls whether the layers are still ours.
     """
     check_writable(adata, copy=copy)
-    request = Request(use_rep=use_rep, neighbors_key=neighbors_key, counts=counts)
+    check_name(key_added)
+    request = Request(key_added, use_rep=use_rep, neighbors_key=neighbors_key, counts=counts)
     near, places = read_neighborhood(adata, request)
     request, earlier = request.as_integrated(adata), stored_pairs(adata, key_added)
     pair = earlier[0] if earlier and not earlier[0].smoothed else find_pair(adata, near)
@@ -66,7 +67,10 @@ def velocity(
     with working_on("velocities", device) as run, naming_bad_values(adata, places | pair.places, adata.var_names):
         found = estimate(adata, select_genes(adata, pair, run, is_counts=counts), near, run)
         layers = estimated_layers(adata, keys, found, run)
+        signatures = layer_signatures(found, layers, run)
     target = writable(adata, copy=copy)
-    write_estimate(target, keys, found, layers, {"use_rep": request.use_rep, "neighbors_key": request.neighbors_key})
+    write_estimate(
+        target, keys, found, layers, signatures, {"use_rep": request.use_rep, "neighbors_key": request.neighbors_key}
+    )
     log(HINT, f"    added the layers {list(layers)}, and var[{f'{key_added}_genes'!r}]")
     return target if copy else None
