@@ -127,6 +127,7 @@ BY_CELLS: dict[str, Callable[[int], Call]] = {
     "tl.flowartist from counts, 20,000 genes": lambda n_cells: partial(_fit, inputs.wide_counts(n_cells)),
     "tl.flowartist from counts, lazy zarr": partial(_from_zarr, counts=True),
     "tl.flowartist from counts, two workers": partial(_on_cluster, counts=True),
+    "tl.velocity": lambda n_cells: partial(fa.tl.velocity, inputs.cells(n_cells, counts=True, sparse=True)),
     "tl.project": _projecting,
     **{name: partial(_on_fitted, call, layers=True) for name, call in WITH_LAYERS.items()},
     **{name: partial(_on_fitted, call, layers=False) for name, call in WITHOUT_LAYERS.items()},

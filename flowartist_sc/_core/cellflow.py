@@ -155,7 +155,7 @@ class CellFlow:
         """Say so if the counts contradict another tool's velocities, or show no motion behind most of them."""
         if self.judge != "audit" or self.evidence is None or self.evidence.motion is None:
             return ""
-        remedy = "`fa.tl.velocity` estimates velocities that allow for cells at rest."
+        remedy = "Try `fa.tl.velocity`."
         opposition = np.asarray(self.evidence.opposition(self.arrows))
         if (share := np.mean(self.evidence.motion * (opposition > 0.5))) >= NOTEWORTHY_CONTRADICTION:
             return f"The counts contradict the given velocities in {share:.0%} of cells. {remedy}"

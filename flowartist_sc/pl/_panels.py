@@ -117,12 +117,14 @@ def _note(subset: Subset) -> str:
         return "Arrows were not checked against the velocities."
     threshold = subset.tracer.min_confidence
     share = subset.tracer.field.share_below(threshold)
+    objection = subset.flow.objection().replace("`", "")
     if share < _NOTEWORTHY_SHARE:
-        return subset.flow.objection().replace("`", "")
+        return objection
+    if objection:
+        return f"Flow omitted for {share:.0%} of cells. {objection}"
     judge = "velocities" if subset.flow.judge == "velocities" else "the counts"
     rule = f"(confidence < {threshold:g})".replace(" ", "\N{NO-BREAK SPACE}")
-    omitted = f"Flow omitted for {share:.0%} of cells: {judge} do not support a direction {rule}."
-    return f"{omitted} {subset.flow.objection()}".strip().replace("`", "")
+    return f"Flow omitted for {share:.0%} of cells: {judge} do not support a direction {rule}."
 
 
 def _write_note(ax: Axes, scene: Scene, note: str) -> None:
