@@ -10,7 +10,7 @@ import pytest
 import scanpy as sc
 import scipy.sparse as sp
 import scvelo as scv
-from resting import ARTEFACTS, WAYS_TO_REST, cell_types, lineage, with_counts
+from resting import ARTEFACTS, WAYS_TO_REST, cell_types, lineage, sequenced, with_counts
 from truth import QUICK, assert_draws_the_tree, drawn_share, forward, note, scvelo_steady_state, snapshot
 
 import flowartist_sc as fa
@@ -50,6 +50,15 @@ def test_a_lineage_runs_forward_to_its_tips():
     time, ahead = adata.obs["pseudotime"].to_numpy(), adata.obsm["velocity_flowartist"][:, 0] > 0
     assert np.corrcoef(time, adata.obsm["X_flowartist"][:, 0])[0, 1] > 0.95
     assert min(ahead[time < 0.15].mean(), ahead[time > 0.85].mean()) > 0.85
+
+
+def test_straight_branches_run_forward_to_their_tips():
+    rng = np.random.default_rng(0)
+    branch, progress = rng.integers(4, size=3000), rng.uniform(size=3000)
+    effects = rng.laplace(scale=0.35, size=(4, 600))
+    spliced = np.exp(effects[branch] * progress[:, None] + effects[0] * (branch > 0)[:, None])
+    adata = sequenced(rng, spliced, spliced * np.exp(0.3 * effects[branch]), branch=branch, pseudotime=progress)
+    assert forward(fa.tl.flowartist(adata, copy=True)[progress > 0.6], lag=60) > 0.5
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from .runtime import row_slices
 from .significance import COUNTED_PATCHES, counted_scores, velocity_scores
 
 COUNTS_WEIGHT = 0.6
-OWN_STRETCH = 0.75  # our own estimate and the counts are one witness, not two
+OWN_STRETCH = 0.65  # our own estimate and the counts are one witness, not two
 PACE_STEPS, CYCLE_STEPS = 5, 20
 EXPLAINED_BY_TIME = (0.5, 0.85)  # a cycle's share lies below these, and a trajectory's above
 

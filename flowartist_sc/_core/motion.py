@@ -20,7 +20,7 @@ from .arrays import diffused, divide, dot, exact_product, norm
 from .blocks import map_blocks
 from .matrices import Matrix
 from .neighbors import Graph
-from .resting import Remainder, RestingModel, fit_resting_model
+from .resting import TIP_SHARE, Remainder, RestingModel, fit_resting_model
 from .runtime import Runtime
 
 N_NULLS = 64
@@ -121,9 +121,11 @@ def strengths(sums: NDArray, model_error: NDArray) -> NDArray:
     return lengths.astype(np.float32)
 
 
-def _summed_votes(model: RestingModel, signs: NDArray, blocks: dict[str, NDArray]) -> tuple[NDArray, NDArray]:
-    votes, error = phase_turning(model, model.remainder(blocks["spliced"], blocks["unspliced"]), blocks["gradients"])
-    return (votes.reshape(-1, len(signs)) @ signs).reshape(len(votes), -1), error
+def _summed_votes(model: RestingModel, signs: NDArray, blocks: dict[str, NDArray]) -> tuple[NDArray, NDArray, NDArray]:
+    remainder, gradients = model.remainder(blocks["spliced"], blocks["unspliced"]), blocks["gradients"]
+    votes, error = phase_turning(model, remainder, gradients)
+    own = dot(gradients, model.heading(remainder, TIP_SHARE)[:, None]) * remainder.values.any(axis=1, keepdims=True)
+    return (votes.reshape(-1, len(signs)) @ signs).reshape(len(votes), -1), error, own.astype(np.float64)
 
 
 def _powers(walk: sp.csr_matrix, values: NDArray, exponents: list[int]) -> list[NDArray]:
@@ -152,10 +154,9 @@ def motion_on_map(splicing: Splicing, gradients: NDArray, graph: Graph, anchors:
     model, (n_cells, n_axes) = splicing.model, gradients.shape[:2]
     signs = random_signs(len(model.genes), N_NULLS, np.random.default_rng(0))
     matrices = {**splicing.matrices, "gradients": gradients}
-    sums, error = map_blocks(partial(_summed_votes, model, signs), matrices, run, "weighing the evidence")
+    sums, error, own = map_blocks(partial(_summed_votes, model, signs), matrices, run, "weighing the evidence")
 
     walk = anchors.walk(graph)
-    own = sums.reshape(n_cells, n_axes, -1)[..., 0].astype(np.float64)
     size = walk @ anchors.centroids(norm(sums))  # so that a few loud cells cannot speak for their surroundings
     sums = diffused(walk, divide(anchors.centroids(sums), size[:, None]), LOCAL_STEPS).reshape(len(size), n_axes, -1)
     error = walk @ divide(anchors.centroids(error), size**2)

@@ -24,6 +24,7 @@ MIN_SPLICED, MIN_UNSPLICED = 0.05, 0.02  # mean molecules per cell
 N_COMPONENTS = 40
 OVERDISPERSION = 0.2
 CONTRAST_STEPS = 16
+TIP_SHARE = 0.35
 
 
 class Remainder(NamedTuple):
@@ -85,20 +86,20 @@ class RestingModel:
         """Return the velocities of all columns, in units of unspliced counts; those outside `genes` are zero.
 
         A line fitted to a gene that only rises takes up part of its motion, which would turn the tips of a trajectory
-        back. Subtracting the transposed `response` makes the direction that of `motion.phase_turning`, which is the
-        same for any slope of the line.
+        back. Subtracting the transposed `response` would make the direction the same for any slope of the line, as in
+        `motion.phase_turning`, but would in turn reverse the last third of a straight branch. A share does neither.
         """
         remainder, loadings = self.remainder(spliced, unspliced), self.geometry.loadings
-        correction = exact_product(remainder.coordinates, (loadings @ self._tip_correction()).T)
+        correction = exact_product(remainder.coordinates, (loadings @ (TIP_SHARE * self._tip_correction())).T)
         correction *= remainder.values.any(axis=1, keepdims=True)
         velocities = np.zeros(spliced.shape, np.float32)
         velocities[:, self.genes] = (remainder.values - correction) * remainder.noise
         return velocities
 
-    def heading(self, remainder: Remainder) -> NDArray:
-        """Return the direction (n, d) of the velocities among the model's components."""
+    def heading(self, remainder: Remainder, share: float = 1) -> NDArray:
+        """Return the direction (n, d) of motion among the model's components, with a `share` of the tips' correction."""
         loadings = self.geometry.loadings
-        return remainder.values @ loadings - remainder.coordinates @ self._tip_correction().T
+        return remainder.values @ loadings - share * remainder.coordinates @ self._tip_correction().T
 
     def _tip_correction(self) -> NDArray:
         """Return the response (d, d) among the components, without those that hardly rise above the noise."""
