@@ -97,7 +97,7 @@ class RestingModel:
         return velocities
 
     def heading(self, remainder: Remainder, share: float = 1) -> NDArray:
-        """Return the direction (n, d) of motion among the model's components, with a `share` of the tips' correction."""
+        """Return the direction (n, d) of motion among the components, with a `share` of the tips' correction."""
         loadings = self.geometry.loadings
         return remainder.values @ loadings - share * remainder.coordinates @ self._tip_correction().T
 
