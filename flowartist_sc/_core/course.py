@@ -12,7 +12,7 @@ from scipy.sparse.linalg import cg
 from .anchors import Anchors
 from .arrays import diffused, divide, dot, edge_matrix, membership, rms, unit
 from .dataset import Prepared
-from .motion import N_NULLS, random_signs, regional_motion
+from .motion import N_NULLS, SHAPING_Z, random_signs, regional_motion
 from .runtime import row_slices
 from .significance import COUNTED_PATCHES, counted_scores, velocity_scores
 
@@ -34,7 +34,7 @@ def anchor_motion(prepared: Prepared, anchors: Anchors, rng: np.random.Generator
         headings = prepared.space.parts["heading"][centers] if prepared.kind == "coordinates" else headings
         scores = velocity_scores(prepared, centers, headings, N_NULLS, rng)
     at_anchors = membership(anchors.home[centers], len(anchors.cells)).T @ np.abs(scores)
-    return regional_motion(anchors.walk(prepared.space.walk.graph), at_anchors)
+    return regional_motion(anchors.walk(prepared.space.walk.graph), at_anchors, SHAPING_Z)
 
 
 def _rises(positions: NDArray, headings: NDArray, edges: sp.coo_matrix, motion: NDArray) -> NDArray:

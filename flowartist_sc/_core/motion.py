@@ -27,7 +27,8 @@ N_NULLS = 64
 SHRINKAGE = 0.25
 LOCAL_STEPS = 3
 # Motion rises from none to certain between two z-scores: it must be clear after many steps, and present after fewer.
-REGIONAL_Z = {150: (2.3, 3.2), 20: (-0.3, 0.5)}
+SHAPING_Z = {150: (2.3, 3.2), 20: (-0.3, 0.5)}
+DRAWING_Z = {**SHAPING_Z, 150: (2.9, 3.7)}  # a line claims more than a layout does
 
 # However many cells are pooled, the resting model is never exact. These errors are shares of the expected counts.
 GENE_ERROR = 0.03  # each gene's own
@@ -140,10 +141,10 @@ def _powers(walk: sp.csr_matrix, values: NDArray, exponents: list[int]) -> list[
     return sums
 
 
-def regional_motion(walk: sp.csr_matrix, scores: NDArray) -> NDArray:
+def regional_motion(walk: sp.csr_matrix, scores: NDArray, levels: Mapping[int, tuple[float, float]]) -> NDArray:
     """Rate from 0 to 1 how far the `scores` (m, 1 + nulls) in the wide region around each node exceed their nulls."""
     motion = np.ones(len(scores))
-    for regional, bounds in zip(_powers(walk, scores, list(REGIONAL_Z)), REGIONAL_Z.values(), strict=True):
+    for regional, bounds in zip(_powers(walk, scores, list(levels)), levels.values(), strict=True):
         z = divide(regional[:, 0] - regional[:, 1:].mean(axis=1), regional[:, 1:].std(axis=1))
         motion *= np.interp(z, bounds, [0, 1])
     return motion
@@ -162,6 +163,10 @@ def motion_on_map(splicing: Splicing, gradients: NDArray, graph: Graph, anchors:
     error = walk @ divide(anchors.centroids(error), size**2)
 
     covariance = null_covariance(sums) + error[:, None, None] * np.eye(n_axes)
-    by_anchor = sums[..., 0], covariance.reshape(len(size), -1), regional_motion(walk, strengths(sums, error))
+    by_anchor = (
+        sums[..., 0],
+        covariance.reshape(len(size), -1),
+        regional_motion(walk, strengths(sums, error), DRAWING_Z),
+    )
     support, covariance, motion = (anchors.weights @ values.astype(np.float64) for values in by_anchor)
     return MapMotion(own, support, covariance.reshape(n_cells, n_axes, n_axes), motion.clip(0, 1))
