@@ -58,7 +58,11 @@ def test_straight_branches_run_forward_to_their_tips():
     effects = rng.laplace(scale=0.35, size=(4, 600))
     spliced = np.exp(effects[branch] * progress[:, None] + effects[0] * (branch > 0)[:, None])
     adata = sequenced(rng, spliced, spliced * np.exp(0.3 * effects[branch]), branch=branch, pseudotime=progress)
-    assert forward(fa.tl.flowartist(adata, copy=True)[progress > 0.6], lag=60) > 0.5
+    fa.tl.flowartist(adata)
+    layout, arrows = adata.obsm["X_flowartist"], adata.obsm["velocity_flowartist"]
+    for leaf in (1, 2, 3):
+        start, tip = (branch == leaf) & (progress < 0.4), (branch == leaf) & (progress > 0.7)
+        assert np.mean(arrows[tip] @ (layout[tip].mean(axis=0) - layout[start].mean(axis=0)) > 0) > 0.8
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,7 @@ from .._core.projection import fit_geometry, project
 from .._core.runtime import Runtime, require_memory
 from .._core.tasks import on_cluster
 from .._core.values import COUNTS, Values, read_values
+from .._lazy import importing_quietly
 from . import layers
 from .pairs import Pair
 
@@ -61,7 +62,7 @@ def _most_variable(sample: sp.csr_array) -> NDArray:
     n_cells, n_genes = sample.shape
     # On sparse cells, scanpy would first compile for seconds.
     few = dense(sample[fitting_rows(n_cells, n_genes, np.random.default_rng(SEED))])
-    with warnings.catch_warnings(action="ignore"):
+    with importing_quietly(), warnings.catch_warnings(action="ignore"):
         import scanpy as sc
 
         found = sc.pp.highly_variable_genes(AnnData(np.log1p(few)), n_top_genes=N_GENES, inplace=False)
