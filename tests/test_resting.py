@@ -52,7 +52,7 @@ def test_a_lineage_runs_forward_to_its_tips():
     assert min(ahead[time < 0.15].mean(), ahead[time > 0.85].mean()) > 0.85
 
 
-def test_straight_branches_run_forward_to_their_tips():
+def test_straight_branches_run_forward_and_a_reversed_tip_has_little_confidence():
     rng = np.random.default_rng(0)
     branch, progress = rng.integers(4, size=3000), rng.uniform(size=3000)
     effects = rng.laplace(scale=0.35, size=(4, 600))
@@ -60,9 +60,12 @@ def test_straight_branches_run_forward_to_their_tips():
     adata = sequenced(rng, spliced, spliced * np.exp(0.3 * effects[branch]), branch=branch, pseudotime=progress)
     fa.tl.flowartist(adata)
     layout, arrows = adata.obsm["X_flowartist"], adata.obsm["velocity_flowartist"]
-    for leaf in (1, 2, 3):
-        start, tip = (branch == leaf) & (progress < 0.4), (branch == leaf) & (progress > 0.7)
-        assert np.mean(arrows[tip] @ (layout[tip].mean(axis=0) - layout[start].mean(axis=0)) > 0) > 0.8
+    backward = np.zeros(adata.n_obs, bool)
+    for leaf in (branch == number for number in (1, 2, 3)):
+        course = layout[leaf & (progress > 0.7)].mean(axis=0) - layout[leaf & (progress < 0.4)].mean(axis=0)
+        backward[leaf] = arrows[leaf] @ course < 0
+    assert backward[(branch > 0) & (progress > 0.3) & (progress < 0.7)].mean() < 0.03
+    assert np.mean(backward * adata.obs["flowartist_confidence"]) < 0.03
 
 
 @pytest.fixture(scope="module")

@@ -87,7 +87,7 @@ class RestingModel:
 
         A line fitted to a gene that only rises takes up part of its motion, which would turn the tips of a trajectory
         back. Subtracting the transposed `response` would make the direction the same for any slope of the line, as in
-        `motion.phase_turning`, but would in turn reverse the last third of a straight branch. A share does neither.
+        `motion.phase_turning`, but overshoots in some trees. So only a share of it is subtracted.
         """
         remainder, loadings = self.remainder(spliced, unspliced), self.geometry.loadings
         correction = exact_product(remainder.coordinates, (loadings @ (TIP_SHARE * self._tip_correction())).T)
