@@ -143,6 +143,6 @@ def test_diffusion_map_holds_the_random_walks_eigenvectors(n_populations, dimens
 def test_geodesics_follow_the_graph_and_keep_separate_populations_apart(rng):
     points = np.column_stack([np.tile(np.arange(20.0), 2), np.repeat([0.0, 1.0], 20)])
     chains = sp.block_diag([sp.diags(np.ones(19), 1, shape=(20, 20))] * 2, format="csr")
-    table = geodesics(chains, choose_anchors(points, rng, SERIAL), points, rng).table
+    table = geodesics(chains, choose_anchors(points, rng, SERIAL), points, np.arange(40), rng).table
     assert table[:20, :20] / table[0, 1] == pytest.approx(shortest_path(chains, directed=False)[:20, :20], rel=1e-5)
     assert 5 * table[0, 1] < table[:20, 20:].min() < table.max() < np.inf

@@ -6,12 +6,12 @@ import pytest
 from resting import N_CELLS, N_GENES, WAYS_TO_REST, lineage, sequenced
 from scipy.spatial import KDTree
 from scipy.stats import spearmanr
-from truth import drawn_share, forward
+from truth import drawn_share, forward, mean_cosine
 
 import flowartist_sc as fa
 
 pytestmark = pytest.mark.filterwarnings("ignore:Found no velocities")
-BLIND = {"time_weight": 0, "bridge_gaps": False, "cycle_weight": 0}
+BLIND = {"time_weight": 0, "bridge_gaps": False, "cycle_weight": 0, "ring_weight": 0}
 
 
 def test_a_cycle_beneath_resting_variation_becomes_a_ring():
@@ -47,10 +47,24 @@ def test_resting_cells_get_the_blind_map(way):
     assert np.array_equal(shaped.obsm["X_flowartist"], blind.obsm["X_flowartist"])
 
 
-def test_the_pancreas_keeps_its_orientation(real_data):
+def test_the_pancreas_keeps_its_orientation_and_its_fates_apart(real_data):
     adata, layouts = fa.tl.velocity(ad.read_h5ad(real_data / "pancreas.h5ad"), copy=True), []
+    labels = adata.obs["clusters"].to_numpy(str)
     for seed in range(3):
         fa.tl.flowartist(adata, random_state=seed)
         layouts.append(adata.obsm["X_flowartist"])
+        ends = KDTree(layouts[-1]).query([path[-1] for path in fa.tl.trace(adata, labels == "Delta")], 10)[1]
+        assert np.mean(np.isin(labels[ends], ["Alpha", "Beta"]).mean(axis=1) >= 0.5) < 0.2
     assert min(np.corrcoef(layouts[0][:, axis], other[:, axis])[0, 1] for other in layouts for axis in (0, 1)) > 0.7
     assert drawn_share(adata) > 0.85
+
+
+def test_the_ductal_cycle_is_a_loop(pancreas, fitted_pancreas):
+    def turning(adata):
+        obs = adata.obs
+        cycling = obs["clusters"].isin(["Ductal", "Ngn3 low EP"]) & (obs[["S_score", "G2M_score"]].max(axis=1) > 0)
+        positions, arrows = (adata.obsm[key][cycling] for key in ("X_flowartist", "velocity_flowartist"))
+        return abs(mean_cosine((positions - positions.mean(axis=0)) @ [[0, 1], [-1, 0]], arrows))
+
+    assert turning(fitted_pancreas) > 0.45
+    assert turning(fa.tl.flowartist(pancreas, ring_weight=0, copy=True)) < turning(fitted_pancreas) - 0.1

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from .. import __version__
 from .._core.arrays import rms
-from .._core.cellflow import CellFlow, Evidence
+from .._core.cellflow import CellFlow
 from .._core.field import Sampling
+from .cells import named, pack, unpack
 from .guards import check_current
 from .keys import (
     VELOCITY,
@@ -26,7 +27,7 @@ from .keys import (
     write_column,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MARK = "flowartist_version"  # tells our records from anything else in `uns`
 
 
@@ -84,48 +85,25 @@ def check_writable(adata: AnnData, *, copy: bool) -> None:
         raise ValueError(msg)
 
 
-def _pack(flow: CellFlow, map_id: float, signature: NDArray | None) -> NDArray:
-    """Our own copy of the flow, which scVelo does not overwrite and which is sliced with the cells."""
-    (n, c), evidence = flow.positions.shape, flow.evidence
-    if evidence is None:
-        own = [np.full((n, 2 * c + c * c), np.nan)]
-    else:
-        own = [evidence.drift, evidence.support, evidence.null_covariance.reshape(n, -1)]
-    if evidence is None or evidence.motion is None:
-        own.append(np.full((n, 2), np.nan))
-    else:
-        own += [evidence.motion, np.asarray(evidence.chance_drift)]
-    return np.column_stack(
-        [np.full(n, map_id), flow.positions, flow.arrows, *own, np.full(n, np.nan) if signature is None else signature]
-    )
+def _read_cells(adata: AnnData, keys: Keys, record: Mapping[str, Any]) -> NDArray:
+    cells = named(np.asarray(adata.obsm[keys.of("cells")]))
+    check_current(adata, keys, record, cells["signature"])
+    return cells
 
 
-def _n_axes(cells: NDArray) -> int:
-    return 2 if cells.shape[1] < 22 else 3
-
-
-def _unpack(adata: AnnData, keys: Keys, record: Mapping[str, Any]) -> CellFlow:
-    n_null_features = int(record.get("n_null_features", 0))
-    cells = np.asarray(adata.obsm[keys.of("cells")])
-    if np.isnan(cells[:, 0]).any() or len(np.unique(cells[:, 0])) > 1:
+def _stored_flow(adata: AnnData, keys: Keys, record: Mapping[str, Any]) -> CellFlow:
+    cells = _read_cells(adata, keys, record)
+    if np.isnan(cells["map_id"]).any() or len(np.unique(cells["map_id"])) > 1:
         msg = (
             f"The cells on {keys.basis!r} were not all fitted together, so their positions cannot be compared. "
             "Fit the joined object, or place one part on the other's map with `tl.project`."
         )
         raise ValueError(msg)
-    c = _n_axes(cells)
-    ends = np.cumsum([1, c, c, c, c, c * c, 2])
-    _, positions, arrows, drift, support, covariance, by_counts, signature = np.split(cells, ends, axis=1)
-    has_motion = by_counts.size > 0 and np.isfinite(by_counts).all()  # format 1 lacks these columns
-    evidence = Evidence(drift, support, covariance.reshape(-1, c, c), n_null_features, *by_counts.T[: 2 * has_motion])
-    if signature.size:
-        check_current(adata, keys, record, signature[:, 0])
     confidence = read_column(adata.obs, keys.of("confidence"), "obs").to_numpy(np.float64)
-    has_evidence = n_null_features and np.isfinite(drift).all()
-    judge = record.get("judge", "counts" if has_motion else "velocities")
+    flow = unpack(cells, confidence, int(record.get("n_null_features", 0)))
+    judge = record.get("judge", "counts" if np.isfinite(cells["motion"]).all() else "velocities")
     is_subset = "sampling" in record and adata.n_obs != record["n_cells"]
-    whole = Sampling(*map(float, record["sampling"])) if is_subset else None
-    return CellFlow(positions, arrows, confidence, evidence if has_evidence else None, judge, whole)
+    return replace(flow, judge=judge, whole=Sampling(*map(float, record["sampling"])) if is_subset else None)
 
 
 def _forget(adata: AnnData, keys: Keys) -> None:
@@ -174,7 +152,7 @@ def write_flow(
             if stale["layout"] == keys.layout or key == keys.record:
                 _forget(adata, record_keys(key, stale))
     map_id = float(record.get("map_id", np.abs(flow.positions).sum()))  # projected cells keep their reference's
-    adata.obsm[keys.of("cells")] = _pack(flow, map_id, signature)
+    adata.obsm[keys.of("cells")] = pack(flow, map_id, signature)
     for vkey in {keys.vkey, VELOCITY} if new_layout else {keys.vkey}:
         _write_arrows(adata, replace(keys, vkey=vkey), arrows, record)
     for item, values in {"confidence": np.asarray(flow.confidence), **obs}.items():
@@ -230,12 +208,10 @@ def reference_movement(reference: AnnData, keys: Keys, record: Mapping[str, Any]
     """Find how a reference's map was moved since the fit. One without cells or layout is taken as it was fitted."""
     if keys.layout not in reference.obsm or keys.of("cells") not in reference.obsm:
         return None
-    layout, cells = read_layout(reference, keys.layout), np.asarray(reference.obsm[keys.of("cells")])
-    check_current(reference, keys, record, cells[:, -1])
-    fitted = cells[:, 1 : 1 + _n_axes(cells)]
-    if len(cells) > fitted.shape[1] + 1 or np.array_equal(layout, fitted):
+    layout, fitted = read_layout(reference, keys.layout), _read_cells(reference, keys, record)["positions"]
+    if len(fitted) > fitted.shape[1] + 1 or np.array_equal(layout, fitted):
         return _movement(fitted, layout, keys)
-    msg = f"`obsm[{keys.layout!r}]` was moved since the fit, and {len(cells)} cells cannot tell how. Keep more of them."
+    msg = f"`obsm[{keys.layout!r}]` was moved since the fit, and {len(fitted)} cells cannot tell how. Keep more."
     raise ValueError(msg)
 
 
@@ -279,7 +255,7 @@ def read_flow(adata: AnnData, basis: str, vkey: str | None = None, *, as_stored:
     )
     for keys in candidates:
         if keys.of("cells") in adata.obsm and keys.of("confidence") in adata.obs.columns:
-            flow = _on_current_layout(_unpack(adata, keys, record), layout, keys)
+            flow = _on_current_layout(_stored_flow(adata, keys, record), layout, keys)
             if as_stored or adata.n_obs in (0, record.get("n_cells")):
                 return flow
             return flow.repooled()

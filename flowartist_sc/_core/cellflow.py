@@ -118,7 +118,8 @@ class CellFlow:
 
     Arrows that another tool made have neither confidence nor evidence; projected cells have no evidence of their own.
     The `judge` of the arrows is the "velocities" themselves, the "counts" behind our estimate, or an "audit" of another
-    tool's velocities by the counts. A subset of a map has the sampling of the `whole`.
+    tool's velocities by the counts. A subset of a map has the sampling of the `whole`. Our own maps label
+    their `dead_ends` (n,): see `course.Course`.
     """
 
     positions: NDArray
@@ -127,14 +128,13 @@ class CellFlow:
     evidence: Evidence | None = None
     judge: Judge = "velocities"
     whole: Sampling | None = None
+    dead_ends: NDArray | None = None
 
     def of(self, cells: NDArray) -> Self:
         """Return the flow of some cells alone, from their own velocities."""
-        positions = self.positions[cells]
-        confidence = None if self.confidence is None else self.confidence[cells]
-        evidence = self.evidence and self.evidence.of(cells)
-        subset = replace(self, positions=positions, arrows=self.arrows[cells], confidence=confidence, evidence=evidence)
-        if len(positions) in (0, len(self.positions)):
+        rows = {name: value[cells] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        subset = replace(self, **rows, evidence=self.evidence and self.evidence.of(cells))
+        if len(subset.positions) in (0, len(self.positions)):
             return subset
         return replace(subset.repooled(), whole=self.whole or Sampling.of(self.positions))
 
@@ -149,7 +149,15 @@ class CellFlow:
         """Interpolate the flow on some of the map's axes; `options` are those of `Field`."""
         positions, arrows = self.positions[:, components], self.arrows[:, components]
         opposition = self.evidence.opposition(self.arrows) if self.evidence else None
-        return Field(positions, arrows, self.confidence, opposition=opposition, whole=self.whole, **options)
+        return Field(
+            positions,
+            arrows,
+            self.confidence,
+            opposition=opposition,
+            dead_ends=self.dead_ends,
+            whole=self.whole,
+            **options,
+        )
 
     def objection(self) -> str:
         """Say so if the counts contradict another tool's velocities, or show no motion behind most of them."""

@@ -10,11 +10,10 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial.distance import cdist
 
 from .anchors import Anchors
-from .arrays import divide, sample_rows
+from .arrays import divide, norm
 
 N_LANDMARKS = 64
 N_PATHS = 512
-FORK_SHARE = 0.9
 
 
 class Distances(Protocol):
@@ -56,7 +55,7 @@ class Geodesics:
         """
         here, there = time[:, None], time[self.landmarks]
         to_fork = (np.minimum(here, there) - _least_along_paths(time, self.previous).T).clip(0)
-        delays = (np.abs(here - there) + 2 * FORK_SHARE * to_fork) * (self.previous.T >= 0)
+        delays = (np.abs(here - there) + 2 * to_fork) * (self.previous.T >= 0)
         table = np.hypot(self.table, weight * divide(delays, delays.mean()))
         return replace(self, table=(table / table.mean()).astype(np.float32), stretch=weight)
 
@@ -90,14 +89,25 @@ def _hops(previous: NDArray, rng: np.random.Generator) -> NDArray:
     return np.concatenate(hops)
 
 
-def geodesics(edge_lengths: sp.spmatrix, anchors: Anchors, centroids: NDArray, rng: np.random.Generator) -> Geodesics:
-    """Measure the paths from a sample of anchors to all.
+def spread_landmarks(coordinates: NDArray) -> NDArray:
+    """Choose rows of the `coordinates` (m, k) by farthest-point sampling, so that every rare branch has some."""
+    landmarks = [norm(coordinates).argmax()]
+    gaps = cdist(coordinates, coordinates[landmarks])[:, 0]
+    while len(landmarks) < N_LANDMARKS and gaps.any():
+        landmarks.append(gaps.argmax())
+        gaps = np.minimum(gaps, cdist(coordinates, coordinates[landmarks[-1:]])[:, 0])
+    return np.array(landmarks)
+
+
+def geodesics(
+    edge_lengths: sp.spmatrix, anchors: Anchors, centroids: NDArray, landmarks: NDArray, rng: np.random.Generator
+) -> Geodesics:
+    """Measure the paths from the `landmarks` to all anchors.
 
     No path joins separate populations. They keep their straight-line distance plus a gap, as if each lay on its own
     floor of a building: the map then sets them side by side instead of across each other. That distance is bounded,
     or far populations would shrink to dots.
     """
-    landmarks = sample_rows(len(centroids), N_LANDMARKS, rng)
     table, previous = dijkstra(edge_lengths.maximum(edge_lengths.T), indices=landmarks, return_predecessors=True)
     table = table.T
     joined = np.isfinite(table)

@@ -80,6 +80,7 @@ class FieldValues(NamedTuple):
     inward: NDArray  # (m, dims) sideways pull back to the cells, beyond the edge of any population
     length: NDArray  # (m,) of the mean arrow, relative to the longest component of any arrow
     confidence: NDArray  # (m,)
+    dead_ends: NDArray  # (m, ends) share of the cells around that lie in each
     gap: NDArray  # (m,) distance to the nearest cell, in kernel radii
     defined: NDArray  # (m,) whether cells are near and agree on a direction
 
@@ -121,6 +122,8 @@ class Field:
         space, and is judged by its own number of cells: its velocities were averaged with those of absent ones.
     opposition
         (n,) from 0 to 1: evidence against each arrow. Unlike confidence it is not averaged away, and keeps lines off.
+    dead_ends
+        (n,) labels of the branches that the flow does not leave, and -1 for other cells.
     smoothing
         Multiplies the width of the kernel, but not how far from the cells the field reaches.
     n_neighbors
@@ -136,6 +139,7 @@ class Field:
         frame: Frame | None = None,
         whole: Sampling | None = None,
         opposition: NDArray | None = None,
+        dead_ends: NDArray | None = None,
         smoothing: float = 1,
         n_neighbors: int | None = None,
     ) -> None:
@@ -150,6 +154,8 @@ class Field:
         self.counts = np.bincount(pools)
         self._arrows = box_means(arrows, pools)
         self._lengths, pool_confidence = box_means(np.c_[norm(arrows), confidence], pools).T
+        labels = np.full(len(points), -1) if dead_ends is None else dead_ends
+        self._dead_ends = box_means(labels[:, None] == np.unique(labels.clip(0)), pools)
         self._tree = KDTree(self.points)
         self._smoothing = max(smoothing, 0.2)
         self._n_neighbors = n_neighbors or int(np.clip(24 * smoothing**2, 24, 150))
@@ -218,6 +224,7 @@ class Field:
             inward=(weights[:, None] @ across)[:, 0] * np.interp(gap, [0.25, 0.6], [0, 1])[:, None],
             length=length,
             confidence=(weights * self.confidence[neighbors]).sum(axis=1),
+            dead_ends=(weights[:, None] @ self._dead_ends[neighbors])[:, 0],
             gap=gap,
             defined=agreed & (reach.min(axis=1) < 1) & (cells_nearby > _MIN_CELLS_NEARBY),
         )

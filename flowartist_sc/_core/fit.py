@@ -1,21 +1,20 @@
 """The whole method: from a prepared dataset to a map, its field, and a model that takes new cells."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .anchors import Anchors, anchor_diffusion_map, anchor_edge_lengths, choose_anchors
-from .arrays import divide, norm, rms
+from .arrays import divide, norm, rms, unit
 from .bridges import find_bridges
 from .cellflow import CellFlow, Evidence, pooled_arrows
-from .course import anchor_motion, anchor_time
+from .course import Course, anchor_course, anchor_motion
+from .cycles import Cycle
 from .dataset import Prepared
 from .diffusion import DiffusionMap
-from .distances import DiffusionDistances, Distances, Geodesics, geodesics
+from .distances import DiffusionDistances, Distances, Geodesics, geodesics, spread_landmarks
 from .drift import gather_evidence
 from .hidden import hidden_share, turning_plane
 from .kernel import Walk
@@ -28,6 +27,7 @@ from .spaces import build_space
 from .training import fit_field, train_together
 
 SCALING_AXES = 8
+START_SIZE = 3  # mean distance in the starting layout; from a smaller one the map would grow, and tangle
 THIN = (0.1, 0.15)  # a trajectory that is thinner than these already lies along its flow
 WELL_SHOWN = 0.1
 CLEAR_FLOW = 0.2
@@ -57,56 +57,74 @@ def _upright(layout: NDArray, arrows: NDArray, prepared: Prepared) -> NDArray:
     layout changes a little.
     """
     axes = np.linalg.eigh(np.cov(layout.T))[1][:, ::-1]
-    slopes = prepared.reductions["positions"].loadings @ (prepared.space.parts["positions"].T @ (layout @ axes))
+    turned = layout @ axes
+    powers = np.vander(divide(turned[:, 0], turned[:, 0].std()), 6)
+    turned[:, 1:] -= 0.8 * powers @ np.linalg.lstsq(powers, turned[:, 1:])[0]  # a bend can fall to either side
+    slopes = prepared.reductions["positions"].loadings @ (prepared.space.parts["positions"].T @ turned)
     net_flow = divide(arrows.mean(axis=0) @ axes, rms(arrows))
     lean = np.where(np.abs(net_flow) > CLEAR_FLOW, net_flow, (slopes**3).sum(axis=0))
     return axes * np.where(lean < 0, -1, 1)
 
 
 def _finished(
-    psi: VectorField, layout: NDArray, evidence: Evidence, rng: np.random.Generator, run: Runtime
+    psi: VectorField,
+    layout: NDArray,
+    evidence: Evidence,
+    rng: np.random.Generator,
+    run: Runtime,
 ) -> tuple[NDArray, History]:
     history = fit_field(psi, layout, pooled_arrows(layout, evidence.drift), rng, run)
     return psi.evaluate(layout, run), history
 
 
-def _distances_along_flow(
+def _motion_and_bridges(
     prepared: Prepared, anchors: Anchors, settings: Settings, rng: np.random.Generator, run: Runtime
-) -> Geodesics:
-    """Measure shortest paths between the anchors, across bridges, and stretch them along the flow's time."""
+) -> tuple[NDArray, sp.csr_matrix]:
+    """Return which anchors move, and the lengths of the edges between anchors, with bridges over gaps."""
     centroids, motion = anchors.centroids(prepared.space.points), np.zeros(len(anchors.cells))
     edges = anchor_edge_lengths(prepared.space.walk, anchors, centroids)
-    if settings.time_weight or settings.bridge_gaps:
-        motion = anchor_motion(prepared, anchors, rng.spawn(1)[0])
-    bridges = sp.csr_matrix(edges.shape)
+    if settings.time_weight or settings.ring_weight or settings.bridge_gaps:
+        motion = anchor_motion(prepared, anchors, rng)
     if settings.bridge_gaps and motion.any():
         starts, ends = find_bridges(prepared, anchors, edges, motion, run).T
-        bridges = sp.csr_matrix((norm(centroids[starts] - centroids[ends]), (starts, ends)), edges.shape)
-    paths = geodesics(edges + bridges, anchors, centroids, rng)
-    weight = settings.time_weight * float(np.interp(paths.thinness, THIN, [1, 0]))
-    if not (weight and motion.any()):
-        return paths
-    time, share = anchor_time(prepared, anchors, edges + bridges, motion)
-    return paths.stretched(time, weight * share)
+        edges += sp.csr_matrix((norm(centroids[starts] - centroids[ends]), (starts, ends)), edges.shape)
+    return motion, edges
 
 
 def _global_structure(
     prepared: Prepared, anchors: Anchors, settings: Settings, rng: np.random.Generator, run: Runtime
-) -> tuple[DiffusionMap, Geodesics]:
-    """Compute the anchors' diffusion map and, side by side, the distances that their flow asks for."""
+) -> tuple[DiffusionMap, Geodesics, Course]:
+    """Compute the anchors' diffusion map, the distances that their flow asks for, and its cycles."""
     # A map must hold a cell near those behind it too, so it follows a gentler walk than the one that is exported.
     walk, (diffusion_rng, path_rng) = prepared.space.walk.tempered(settings.layout_beta_share), rng.spawn(2)
+    size, renormalize = settings.n_eigenvectors, settings.renormalize
+    diffusion, linked = run.both(
+        lambda: anchor_diffusion_map(walk, anchors, size, diffusion_rng, renormalize=renormalize, tolerance=1e-2),
+        lambda: _motion_and_bridges(prepared, anchors, settings, path_rng.spawn(1)[0], run),
+        "diffusing",
+    )
+    motion, edges = linked
+    centroids, basis = anchors.centroids(prepared.space.points), diffusion.eigenvectors
+    paths, course = run.both(
+        lambda: geodesics(edges, anchors, centroids, spread_landmarks(basis), path_rng),
+        lambda: (
+            anchor_course(prepared, anchors, edges, motion, basis)
+            if motion.any()
+            else Course(motion, 0, [], np.full(len(motion), -1))
+        ),
+        "following the flow",
+    )
+    width = float(np.interp(paths.thinness, THIN, [1, 0]))
+    if stretch := settings.time_weight * width * course.share:
+        paths = paths.stretched(course.time, stretch)
+    return diffusion, paths, course if width else course._replace(cycles=[])
 
-    def diffuse() -> DiffusionMap:
-        size, renormalize = settings.n_eigenvectors, settings.renormalize
-        return anchor_diffusion_map(walk, anchors, size, diffusion_rng, renormalize=renormalize, tolerance=1e-2)
 
-    stages: list[Callable[[], Any]] = [
-        diffuse,
-        lambda: _distances_along_flow(prepared, anchors, settings, path_rng, run),
-    ]
-    diffusion, paths = run.map(lambda stage: stage(), stages, "diffusing")
-    return diffusion, paths
+def _hidden_cycle(points: NDArray, hidden: NDArray, anchors: Anchors) -> Cycle:
+    """Read the ring of a hidden cycle from the `points` that it stretched. Its width is noise, and is dropped."""
+    plane = points[anchors.cells] @ np.linalg.lstsq(points, hidden)[0]
+    cosine, sine = unit(np.linalg.svd(plane - plane.mean(axis=0), full_matrices=False)[0]).T
+    return Cycle(cosine + 1j * sine, np.full(len(plane), rms(hidden) ** 2))
 
 
 def _hidden_motion(prepared: Prepared, anchors: Anchors, paths: Geodesics, settings: Settings) -> NDArray | None:
@@ -129,7 +147,10 @@ def _start_embedder(
     """Return xi, and the anchors' graph features that it reads after their points. With those it starts as the MDS."""
     gain, c = _gain(points, 1, whitening=0.5), settings.n_components
     if settings.graph_input:
-        blocks = [diffusion.coordinates(time=4), np.roll(paths.classical_scaling(SCALING_AXES), -c, axis=1)]
+        blocks = [
+            diffusion.coordinates(time=4),
+            START_SIZE * np.roll(paths.classical_scaling(SCALING_AXES), -c, axis=1),
+        ]
         gain = np.concatenate([gain, _gain(blocks[0], 1.5), _gain(blocks[1], 1)])
     else:
         blocks = [np.zeros((len(paths.table), c))]
@@ -140,14 +161,16 @@ def _start_embedder(
 def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, run: Runtime) -> Fit:
     """Learn the map and its field together."""
     anchors = choose_anchors(prepared.space.points, rng, run)
-    diffusion, paths = _global_structure(prepared, anchors, settings, rng, run)
+    diffusion, paths, course = _global_structure(prepared, anchors, settings, rng, run)
     if (hidden := _hidden_motion(prepared, anchors, paths, settings)) is not None:
         stretched = settings.cycle_weight * hidden
         space = build_space(prepared.space.parts, prepared.dataset.connectivities, settings, rng, run, stretched)
         if settings.repulsion is None:  # the width of a stretched ring is noise, and needs no room
             settings = replace(settings, repulsion=settings.repulsion_for(len(hidden)) * (1 - 0.98 * rms(hidden)))
         prepared, anchors = replace(prepared, space=space), choose_anchors(space.points, rng, run)
-        diffusion, paths = _global_structure(prepared, anchors, settings, rng, run)
+        diffusion, paths, course = _global_structure(prepared, anchors, settings, rng, run)
+        own = space.parts.get("unsmoothed", space.points)
+        course.cycles.append(_hidden_cycle(own, hidden, anchors))
     space = replace(prepared.space, walk=prepared.space.walk.tempered(settings.layout_beta_share))
     distances: Distances = paths
     if settings.distances == "diffusion":
@@ -157,7 +180,7 @@ def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, ru
     xi, graph_features = _start_embedder(space.points, diffusion, paths, settings, rng)
     xi, psi = xi.to(run.device), new_field(settings.n_components, settings.n_frequencies, rng).to(run.device)
     features = np.ascontiguousarray(np.column_stack([space.points, anchors.weights @ graph_features]))
-    history = train_together(xi, psi, features, space.walk, distances, paths, settings, rng, run)
+    history = train_together(xi, psi, features, space.walk, distances, paths, course.cycles, settings, rng, run)
 
     placed = xi.evaluate(features, run)
     del features
@@ -175,12 +198,13 @@ def fit_map(prepared: Prepared, settings: Settings, rng: np.random.Generator, ru
     frame = Frame(center, rotation * Frame.RADIUS / radius, field_scale, divide(rotation, rms(arrows)))
     confidence = evidence.confidence(arrows)
     flow = CellFlow(frame.positions(placed), frame.arrows(arrows), confidence, evidence.transformed(rotation))
+    flow = replace(flow, dead_ends=course.dead_ends[anchors.home])
     stored = {
         name: part[anchors.cells]
         for name, part in space.parts.items()
         if name not in ("flow", "speed", "spliced", "signature")
     }
-    stored |= {"graph": graph_features, "confidence": anchors.centroids(confidence)}
+    stored |= {"graph": graph_features, "dead_end": course.dead_ends, "confidence": anchors.centroids(confidence)}
     model = Model(prepared.reductions, space.transforms, stored, xi.arrays(), psi.arrays(), frame)
     return Fit(flow, history, prepared.space.walk, model)
 

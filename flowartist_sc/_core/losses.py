@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-CLOSE = 1 / 3  # width of the Cauchy kernel; the map starts with a mean distance of one, and grows as it needs
+CLOSE = 1 / 4  # width of the Cauchy kernel; the map grows or shrinks around it as it needs
+CLEARANCE = 0.3  # of a pair's target distance
+SAME_STREAM = 0.1  # target distance up to which cells may coincide
 
 
 def squared_distances(first: Tensor, second: Tensor, offset: float = 0) -> Tensor:
@@ -32,6 +34,24 @@ def relative_stress(drawn: Tensor, target: Tensor) -> Tensor:
     weights = (target + 0.05).rsqrt_()
     drawn, target = (drawn * weights).ravel(), (target * weights).ravel()
     return (1.005 - (drawn @ target).square() / ((drawn @ drawn) * (target @ target))).log()
+
+
+def clearance_loss(drawn: Tensor, target: Tensor) -> Tensor:
+    """Hinge on pairs that are drawn far closer than they are, as where one stream crosses another."""
+    scale = drawn.detach().mean() / target.mean()
+    least = CLEARANCE * scale * (target - SAME_STREAM).relu_() + 1e-6
+    return 100 * (1 - drawn / least).relu().square().mean()
+
+
+def cycle_loss(centers: Tensor, ring: Tensor, membership: Tensor) -> Tensor:
+    """Log of the Procrustes disparity between a cycle's `ring` (b, 2) and its members on the map."""
+    weights = membership / (membership.sum() + 1e-6)
+    centers, ring = centers - weights @ centers, ring - weights @ ring
+    covariance = (centers.T * weights) @ ring
+    (a, b), (_, d) = covariance.T @ covariance
+    explained = a + d + 2 * ((a * d - b * b).relu() + 1e-12).sqrt()  # the squared sum of the two singular values
+    total = (weights @ centers.square()).sum() * (weights @ ring.square()).sum()
+    return (1.1 - explained / (total + 1e-4)).log()
 
 
 def neighbor_loss(centers: Tensor, steps: Tensor, repulsion: float = 1) -> Tensor:

@@ -40,7 +40,7 @@ class Frame:
 class Model:
     """All that is needed to place new cells.
 
-    `anchors` holds the anchor cells' parts (see `spaces.Space`), their "graph" features and their "confidence".
+    `anchors` holds the anchor cells' parts (see `spaces.Space`), their "graph" features, "confidence" and "dead_end".
     """
 
     reductions: dict[str, Reduction]
@@ -74,4 +74,6 @@ def place(model: Model, parts: Mapping[str, NDArray], run: Runtime) -> CellFlow:
     placed = Embedder(model.xi).to(run.device).evaluate(features, run)
     field = VectorField(model.psi).to(run.device).evaluate(placed / model.frame.field_scale, run)
     confidence = (weights @ model.anchors["confidence"]).clip(0, 1)
-    return CellFlow(model.frame.positions(placed), model.frame.arrows(field), confidence)
+    nearest = weights.indices[weights.indptr[:-1]]
+    dead_ends = model.anchors["dead_end"][nearest] if "dead_end" in model.anchors else None  # since format 3
+    return CellFlow(model.frame.positions(placed), model.frame.arrows(field), confidence, dead_ends=dead_ends)

@@ -46,6 +46,12 @@ class Runtime:
         finally:
             pool.shutdown(cancel_futures=True)  # Ctrl-C must not wait for the queue
 
+    def both(self, first: Callable[[], T], second: Callable[[], R], label: str) -> tuple[T, R]:
+        """Call two functions side by side."""
+        calls: list[Callable[[], Any]] = [first, second]
+        one, other = self.map(lambda call: call(), calls, label)
+        return one, other
+
     def map_rows(self, function: Callable[[slice], Any], n_rows: int, label: str, block: int = 512) -> Any:
         """Apply `function` to consecutive slices of rows, and stack what it returns."""
         return stack(self.map(function, row_slices(n_rows, block), label))

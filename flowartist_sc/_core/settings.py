@@ -36,10 +36,12 @@ class Settings:
     stress: Literal["relative", "raw"] = "relative"
     flow_loss: Literal["scaled", "plain", "contrastive"] = "scaled"
     n_flow_neighbors: int = 0
-    distance_weight: float = 0.3
+    distance_weight: float = 0.35
     neighbor_weight: float = 1.0
     repulsion: float | None = None
     flow_weight: float = 0.1
+    clearance_weight: float = 0.6
+    ring_weight: float = 0.48
     continuity_weight: float = 0.2
     smoothness_weight: float = 0.0
     # training
@@ -47,7 +49,6 @@ class Settings:
     batch_size: int = 256
     learning_rate: float = 1e-2
     anneal: bool = True
-    overlap_steps: bool = True
     finish_field: bool = True
 
     def __post_init__(self) -> None:
@@ -126,12 +127,13 @@ PRESETS: dict[str, dict[str, Any]] = {
         "distance_weight": 1.0,
         "neighbor_weight": 0.0,
         "flow_weight": 1.0,
+        "clearance_weight": 0.0,
+        "ring_weight": 0.0,
         "continuity_weight": 0.0,
         "n_steps": 1500,
         "batch_size": 32,
         "learning_rate": 1e-3,
         "anneal": False,
-        "overlap_steps": False,
         "finish_field": False,
     },
 }

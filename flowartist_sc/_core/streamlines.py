@@ -19,6 +19,7 @@ SIGNS = {"forward": (1,), "backward": (-1,), "both": (1, -1)}
 _BATCH = 512
 _SEEDS_AT_ONCE = 80  # more would mostly retrace each other
 _MAX_TURN = np.radians(60)  # in one step; only sources and sinks turn faster
+_MAX_RETREAT = 0.2  # in the share of the cells around a path that lie in one dead end
 _LAP_TURN = 1.5 * np.pi  # a closed curve turns by 2 pi or more
 _LAP_DISTANCE = 0.02
 _TIP_GAP = 0.5  # kernel radii; a path may cross a wider gap, but not end in one
@@ -68,12 +69,16 @@ class Tracer:
             pull = self.steering * values.centring + self.edge_steering * values.inward
             heading = unit(sign[:, None] * values.direction + pull)
             if step == 0:
-                previous = heading
+                previous, depth = heading, sign[:, None] * values.dead_ends
             turn = np.arccos(np.clip((heading * previous).sum(axis=1), -1, 1))
             alive = self.supported(values) & (turn < _MAX_TURN) & (ends[path].sum(axis=1) < middle)
+            # Downstream a path only gets deeper into a dead end. If it came out, it would have hopped to another stream.
+            depth = np.maximum(depth, sign[:, None] * values.dead_ends)
+            alive &= (depth - sign[:, None] * values.dead_ends).max(axis=1) < _MAX_RETREAT
             if blocked is not None:
                 alive &= ~blocked(points, values.direction)
-            path, sign, points, heading, previous = (x[alive] for x in (path, sign, points, heading, previous))
+            state = (path, sign, points, heading, previous, depth)
+            path, sign, points, heading, previous, depth = (x[alive] for x in state)
 
             column, side, on_cells = middle + sign * step, (sign + 1) // 2, values.gap[alive] < _TIP_GAP
             trails[path, column] = points
@@ -86,7 +91,7 @@ class Tracer:
             tips[path[lapped], side[lapped]] = step
             # Adams-Bashforth: second order for one evaluation of the field a step.
             points = points + self.step * unit(1.5 * heading - 0.5 * previous)
-            path, sign, points, previous = (x[~lapped] for x in (path, sign, points, heading))
+            path, sign, points, previous, depth = (x[~lapped] for x in (path, sign, points, heading, depth))
             if not len(path):
                 break
         return [

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from . import losses
+from .cycles import Cycle
 from .distances import Distances, Geodesics
 from .kernel import Walk
 from .networks import Embedder, VectorField
@@ -46,13 +47,14 @@ def _flow_loss(kind: str, centers: Tensor, steps: Tensor, field: Tensor) -> Tens
     return losses.scaled_flow_loss(steps, field) if kind == "scaled" else losses.plain_flow_loss(steps, field)
 
 
-def _loss_weights(settings: Settings, paths: Geodesics) -> dict[str, float]:
+def _loss_weights(settings: Settings, paths: Geodesics, cycles: list[Cycle]) -> dict[str, float]:
     """Weigh the losses, and leave out those that are not worth their time."""
     weights = {
         "distance": settings.distance_weight,
         "neighbors": settings.neighbor_weight,
-        # Where time lays the cells along their flow, Eq. 5 would only add noise.
-        "flow": settings.flow_weight * float(np.interp(paths.stretch, [0, 0.7], [1, 0.2])),
+        "flow": settings.flow_weight,
+        "clearance": settings.clearance_weight * min(1, paths.stretch),
+        "cycles": settings.ring_weight * bool(cycles),
         "continuity": settings.continuity_weight * paths.thinness * (paths.thinness > 0.1),
         "smoothness": settings.smoothness_weight,
     }
@@ -66,6 +68,7 @@ def train_together(
     walk: Walk,
     distances: Distances,
     paths: Geodesics,
+    cycles: list[Cycle],
     settings: Settings,
     rng: np.random.Generator,
     run: Runtime,
@@ -73,10 +76,14 @@ def train_together(
     """Train both networks in place, on batches of centres, their flow neighbours, reference cells and hops."""
     batches = _batches(len(features), settings.batch_size, rng)
     stress = losses.relative_stress if settings.stress == "relative" else losses.raw_stress
-    weights = _loss_weights(settings, paths)
+    weights = _loss_weights(settings, paths, cycles)
     n_steps, peak = settings.steps_for(len(features), paths.thinness), settings.learning_rate
     repulsion = settings.repulsion_for(len(features))
     n_hops = HOPS_PER_BATCH if "continuity" in weights else 0
+    rings = [
+        run.tensor(paths.anchors.weights @ np.column_stack([cycle.ring.real, cycle.ring.imag, cycle.membership]))
+        for cycle in cycles
+    ]
 
     def next_losses() -> dict[str, Tensor]:
         cells = next(batches)
@@ -90,7 +97,14 @@ def train_together(
         seen = placed.detach() / _radius(centers.detach()) if settings.n_frequencies else placed
         field = psi(seen[: len(cells)])
 
-        terms = {"distance": stress(losses.distances(centers, far), run.tensor(target))}
+        drawn, wanted = losses.distances(centers, far), run.tensor(target)
+        terms = {"distance": stress(drawn, wanted)}
+        if "clearance" in weights:
+            terms["clearance"] = losses.clearance_loss(drawn, wanted)
+        if "cycles" in weights:
+            in_batch = (ring[run.tensor(cells)] for ring in rings)
+            each = [rows[:, 2].mean() * losses.cycle_loss(centers, rows[:, :2], rows[:, 2]) for rows in in_batch]
+            terms["cycles"] = torch.stack(each).sum()
         if "neighbors" in weights:
             terms["neighbors"] = losses.neighbor_loss(centers, steps, repulsion)
         terms["flow"] = _flow_loss(settings.flow_loss, centers, steps, field)
@@ -103,7 +117,7 @@ def train_together(
 
     rates = one_cycle(peak, n_steps) if settings.anneal else np.full(n_steps, peak)
     parameters = [*xi.parameters(), *psi.parameters()]
-    return minimize(next_losses, weights, parameters, rates, run, "training the map", overlap=settings.overlap_steps)
+    return minimize(next_losses, weights, parameters, rates, run, "training the map")
 
 
 def fit_field(psi: VectorField, positions: NDArray, arrows: NDArray, rng: np.random.Generator, run: Runtime) -> History:
