@@ -1,46 +1,48 @@
-"""Checks of arguments."""
+"""Checks of arguments. Each raises a ValueError that names the argument, what it must be and what it is."""
 
 import math
+from collections.abc import Collection
 from numbers import Integral, Real
+from typing import NoReturn
 
 import numpy as np
 
 RandomState = int | np.random.Generator | np.random.RandomState | None
 
 
-def check_count(name: str, value: object, *, low: int, high: float = math.inf) -> None:
-    """Raise unless the argument `name` is an integer from `low` to `high`."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        msg = f"`{name}` must be an integer, not {value!r}."
-        raise TypeError(msg)
-    check_number(name, value, low=low, high=high)
+def _refuse(name: str, wanted: str, value: object) -> NoReturn:
+    msg = f"`{name}` must be {wanted}, not {value!r}."
+    raise ValueError(msg)
 
 
-def check_number(name: str, value: object, *, low: float, high: float = math.inf) -> None:
-    """Raise unless the argument `name` is a finite number from `low` to `high`."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        msg = f"`{name}` must be a number, not {value!r}."
-        raise TypeError(msg)
-    if not (math.isfinite(value) and low <= float(value) <= high):
-        bounds = f"at least {low}" if high == math.inf else f"between {low} and {high}"
-        msg = f"`{name}` must be {bounds}{'' if math.isfinite(value) else ' and finite'}, not {value}."
-        raise ValueError(msg)
+def check_number(name: str, value: object, low: float, high: float = math.inf, *, whole: bool = False) -> None:
+    """Ask for a finite number from `low` to `high`."""
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high and abs(value) < math.inf):  # type: ignore[operator,arg-type]
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
+        _refuse(name, f"{'an integer' if whole else 'a finite number'} {bounds}", value)
 
 
-def check_flag(name: str, value: object) -> None:
-    """Raise unless the argument `name` is True, False or None."""
-    if value is not None and not isinstance(value, bool | np.bool_):
-        msg = f"`{name}` must be True, False or None, not {value!r}."
-        raise TypeError(msg)
+def check_integer(name: str, value: object, low: int, high: float = math.inf) -> None:
+    """Ask for an integer from `low` to `high`."""
+    check_number(name, value, low, high, whole=True)
+
+
+def check_positive(name: str, value: object) -> None:
+    """Ask for a finite number above zero."""
+    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+        _refuse(name, "a positive number", value)
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """Ask for one of the `choices`."""
+    if np.ndim(value) or value not in list(choices):  # type: ignore[arg-type]
+        _refuse(name, f"one of {list(choices)}", value)
 
 
 def make_generator(random_state: RandomState) -> np.random.Generator:
     """Turn the `random_state` argument into a generator that can spawn others."""
-    msg = f"`random_state` must be an integer from 0 to 2**63 - 1, a numpy generator or None, not {random_state!r}."
-    if isinstance(random_state, Integral) and int(random_state) >= 2**63:  # files could not store it
-        raise ValueError(msg)
-    try:
-        rng = np.random.default_rng(random_state)
-    except (TypeError, ValueError) as error:
-        raise type(error)(msg) from error
+    if not isinstance(random_state, np.random.Generator | np.random.RandomState | np.random.SeedSequence | None):
+        check_integer("random_state", random_state, 0, 2**63 - 1)  # files could not store a larger one
+    rng = np.random.default_rng(random_state)
     return rng if rng.bit_generator.seed_seq is not None else np.random.default_rng(rng.integers(2**63))

@@ -13,12 +13,13 @@ from scipy.spatial import procrustes
 from sklearn.manifold import trustworthiness
 from sklearn.neighbors import NearestNeighbors
 
+from ._anndata.features import find_matrix, read_points
 from ._anndata.keys import layout_key, read_column, read_groups, read_layout
 from ._anndata.layers import find_representation
 from ._anndata.store import read_flow
-from ._core.arrays import sample_rows, unit
-from ._core.blocks import take_rows
-from ._core.runtime import SERIAL
+from ._core.compute.arrays import sample_rows, unit
+from ._core.compute.blocks import take_rows
+from ._core.compute.runtime import SERIAL
 
 __all__ = ["cross_boundary_direction", "neighborhood_preservation", "stability", "time_agreement"]
 
@@ -27,11 +28,9 @@ SAMPLE_CELLS = 5000
 
 def _representation(adata: AnnData, use_rep: str, rows: NDArray) -> NDArray:
     if use_rep == "X_pca" and use_rep not in adata.obsm:  # as after a fit from counts
-        from ._anndata.features import find_matrix, read_points
-
         place = find_matrix(adata, None, "use_rep")
         return read_points(adata, place, None, None, np.random.default_rng(0), SERIAL)[0][rows]
-    return take_rows({use_rep: find_representation(adata, use_rep).read(adata)}, rows, SERIAL)[use_rep]
+    return take_rows([find_representation(adata, use_rep).read(adata)], rows, SERIAL)[0]
 
 
 def _drawn(adata: AnnData, basis: str) -> NDArray:

@@ -8,15 +8,17 @@ from scipy.spatial.distance import cdist, pdist
 from sklearn.decomposition import PCA
 from truth import neighbors
 
-from flowartist_sc._core.anchors import choose_anchors
-from flowartist_sc._core.diffusion import diffusion_map, symmetrized
-from flowartist_sc._core.distances import geodesics
-from flowartist_sc._core.kernel import edge_cosines, flashlight_terms, flashlight_walk
-from flowartist_sc._core.neighbors import graph_from_matrix, interpolation, nearest, neighbor_graph, shared_share
-from flowartist_sc._core.projection import fit_flow, fit_geometry, project
-from flowartist_sc._core.runtime import SERIAL, Runtime
+from flowartist_sc._core.compute.runtime import SERIAL, Runtime
+from flowartist_sc._core.expression.components import fit_flow, fit_geometry
+from flowartist_sc._core.expression.scores import project_view, project_views
+from flowartist_sc._core.expression.values import COUNTS
+from flowartist_sc._core.graph.anchors import choose_anchors
+from flowartist_sc._core.graph.diffusion import diffusion_map, symmetrized
+from flowartist_sc._core.graph.edges import graph_from_matrix, shared_share
+from flowartist_sc._core.graph.geodesics import geodesics
+from flowartist_sc._core.graph.kernel import edge_cosines, flashlight_terms, flashlight_walk
+from flowartist_sc._core.graph.neighbors import interpolation, nearest, neighbor_graph
 from flowartist_sc._core.settings import Settings, settings_for
-from flowartist_sc._core.values import COUNTS
 
 
 @pytest.fixture
@@ -31,20 +33,21 @@ def counts(rng):
 
 def test_geometry_is_pca_of_the_logarithm(counts):
     reduction = fit_geometry(counts, np.arange(150), COUNTS, seed=0)
-    ours = project({"positions": sp.csc_matrix(counts)}, {"positions": reduction}, SERIAL)["positions"]
+    ours = project_view(sp.csc_matrix(counts), reduction, SERIAL).values
     assert pdist(ours) == pytest.approx(pdist(PCA(30, svd_solver="full").fit_transform(np.log1p(counts))), rel=2e-3)
 
 
 def test_heading_is_the_way_that_a_small_step_moves_the_cell(counts, rng):
     velocities = counts * rng.normal(size=counts.shape)
-    flow = {"flow": fit_flow(counts, velocities, np.arange(150), COUNTS, balance=True, seed=0)}
+    flow = fit_flow(counts, velocities, np.arange(150), COUNTS, balance=True, seed=0)
     now, soon = (
-        project({"positions": x, "velocities": velocities}, flow, SERIAL) for x in (counts, counts + 0.01 * velocities)
+        project_views({"positions": x}, {"positions": flow}, SERIAL, flow, velocities)[1]
+        for x in (counts, counts + 0.01 * velocities)
     )
-    step = soon["flow"] - now["flow"]
-    cosines = (step * now["heading"]).sum(1) / np.linalg.norm(step, axis=1) / np.linalg.norm(now["heading"], axis=1)
+    step = soon.positions - now.positions
+    cosines = (step * now.heading).sum(1) / np.linalg.norm(step, axis=1) / np.linalg.norm(now.heading, axis=1)
     assert cosines.min() > 0.999
-    assert now["speed"] == pytest.approx(np.linalg.norm(velocities / (1 + counts), axis=1), rel=1e-4)
+    assert now.speed == pytest.approx(np.linalg.norm(velocities / (1 + counts), axis=1), rel=1e-4)
 
 
 @pytest.mark.parametrize(("n", "dimensions"), [(50, 3), (500, 20), (3003, 12)])

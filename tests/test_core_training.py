@@ -4,11 +4,12 @@ import torch
 from scipy.spatial.distance import cdist
 from truth import mean_cosine
 
-from flowartist_sc._core import losses
-from flowartist_sc._core.cellflow import Evidence, pooled_arrows
-from flowartist_sc._core.networks import VectorField, new_field
-from flowartist_sc._core.runtime import SERIAL
-from flowartist_sc._core.training import fit_field
+from flowartist_sc._core.compute.runtime import SERIAL
+from flowartist_sc._core.embed import losses
+from flowartist_sc._core.embed.networks import VectorField, new_field
+from flowartist_sc._core.embed.training import fit_field
+from flowartist_sc._core.flow.cellflow import pooled_arrows
+from flowartist_sc._core.flow.evidence import Evidence
 
 
 def tensor(values):
@@ -29,14 +30,10 @@ def test_equations_4_and_5_by_hand():
 def test_shrinking_the_map_gains_nothing():
     rng = np.random.default_rng(0)
     drawn, target = tensor(rng.uniform(size=(2, 9, 5)))
-    steps, field = tensor(rng.normal(size=(9, 1, 2))), tensor(rng.normal(size=(9, 2)))
     assert losses.relative_stress(drawn / 10, target) == pytest.approx(
         losses.relative_stress(drawn, target).item(), rel=1e-4
     )
     assert losses.relative_stress(3 * target, target) < losses.relative_stress(drawn, target)
-    assert losses.scaled_flow_loss(steps / 10, field) == pytest.approx(
-        losses.scaled_flow_loss(steps, field).item(), rel=1e-4
-    )
 
 
 def test_smoothness_is_the_rayleigh_quotient_of_the_laplacian():
@@ -57,8 +54,10 @@ def test_contrastive_loss_prefers_the_field_that_points_at_the_neighbours():
 def test_gradients_are_finite_when_all_cells_coincide():
     centers, steps = torch.zeros(8, 2, requires_grad=True), torch.zeros(8, 1, 2, requires_grad=True)
     field = torch.ones(8, 2)
-    total = losses.neighbor_loss(centers, steps) + losses.scaled_flow_loss(steps, field)
+    total = losses.neighbor_loss(centers, steps) + losses.plain_flow_loss(steps, field)
     total = total + losses.contrastive_flow_loss(centers, steps, field)
+    total = total + losses.cycle_loss(centers, torch.ones(8, 3))
+    total = total + losses.clearance_loss(losses.distances(centers, centers), torch.ones(8, 8))
     total = total + losses.relative_stress(losses.distances(centers, centers), torch.ones(8, 8))
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(total, [centers, steps]))
 

@@ -76,13 +76,13 @@ def test_normalising_x_in_place_leaves_the_layer_alone():
     ("name", "value", "error"),
     [
         ("n_obs", 0, ValueError),
-        ("n_obs", 10.5, TypeError),
+        ("n_obs", 10.5, ValueError),
         ("noise", -1, ValueError),
         ("noise", np.inf, ValueError),
         ("velocity_noise", np.nan, ValueError),
-        ("velocity_noise", "high", TypeError),
+        ("velocity_noise", "high", ValueError),
         ("random_state", -1, ValueError),
-        ("random_state", "seed", TypeError),
+        ("random_state", "seed", ValueError),
     ],
 )
 def test_bad_arguments_are_named(name, value, error):

@@ -11,17 +11,17 @@ import scvelo as scv
 from truth import QUICK, assert_draws_the_tree, mean_cosine, scvelo_steady_state
 
 import flowartist_sc as fa
-from flowartist_sc._anndata.read import Request, read_source
-from flowartist_sc._core.blocks import take_rows
-from flowartist_sc._core.moments import moments, neighbor_weights
-from flowartist_sc._core.runtime import Runtime
+from flowartist_sc._anndata.read import InputKeys, load_data
+from flowartist_sc._core.compute.blocks import take_rows
+from flowartist_sc._core.compute.runtime import Runtime
+from flowartist_sc._core.velocity.moments import moments, neighbor_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:Found no velocities")
 THREADS = Runtime(n_threads=4)
 
 
 def estimated(adata, **request):
-    return read_source(adata, Request(**request), THREADS)
+    return load_data(adata, InputKeys(**request), THREADS)
 
 
 @pytest.mark.parametrize("convert", [np.asarray, lambda counts: da.from_array(counts, chunks=(300, -1))])
@@ -30,7 +30,7 @@ def test_moments_are_scvelos(unfitted_tree, convert, depth):
     counts = unfitted_tree.layers["spliced"].astype(np.float32) * depth
     weights = neighbor_weights(unfitted_tree.obsp["connectivities"])
     averages = moments(convert(counts), counts.sum(axis=1).max(), weights, THREADS)
-    ours = take_rows({"Ms": averages}, np.arange(len(counts)), THREADS)["Ms"]
+    ours = take_rows([averages], np.arange(len(counts)), THREADS)[0]
     np.testing.assert_allclose(ours, scv.utils.get_moments(unfitted_tree, layer=counts), rtol=2e-3)
 
 
@@ -44,10 +44,10 @@ def test_more_cells_than_the_sample_get_scvelos_moments_and_the_graph_is_left_al
     backwards = np.lexsort((-graph.indices, graph.tocoo().row))  # unsorted, which invites sorting in place
     adata.obsp["connectivities"] = sp.csr_matrix((graph.data[backwards], graph.indices[backwards], graph.indptr))
 
-    ours = estimated(adata, neighbors_key="neighbors").dataset.matrices
-    np.testing.assert_allclose(ours["positions"], theirs.layers["Ms"], rtol=2e-3)
+    ours = estimated(adata, neighbors_key="neighbors").data
+    np.testing.assert_allclose(ours.positions, theirs.layers["Ms"], rtol=2e-3)
     true_rates = np.exp(np.sin(time + phase)) * np.cos(time + phase)
-    assert mean_cosine(np.asarray(ours["velocities"]), true_rates) > 0.9 * mean_cosine(
+    assert mean_cosine(np.asarray(ours.velocities), true_rates) > 0.9 * mean_cosine(
         theirs.layers["velocity"], true_rates
     )
     assert np.array_equal(adata.obsp["connectivities"].indices, graph.indices[backwards])

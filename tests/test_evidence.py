@@ -28,7 +28,7 @@ def test_noise_is_not_however_smooth(unfitted_tree, rounds):
 
 def test_noise_in_three_dimensions_neither_shapes_the_map_nor_earns_confidence(helix):
     adata = fa.tl.flowartist(cloud(helix.X, np.random.default_rng(0).normal(size=helix.shape)), copy=True)
-    assert adata.uns["flowartist"]["params"]["phase_weight"] < 0.3  # overlapping streams get over 1
+    assert adata.uns["flowartist"]["params"]["phase_weight"] < 0.1
     assert adata.obs["flowartist_confidence"].mean() < 0.05
 
 

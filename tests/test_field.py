@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
-from flowartist_sc._core.field import Field
-from flowartist_sc._core.streamlines import Tracer, evenly_spaced
+from flowartist_sc._core.flow.field import Field
+from flowartist_sc._core.flow.streamlines import Tracer, evenly_spaced
 
 
 def ring(n=600, radius=1.0, centre=(0, 0), noise=0.005):

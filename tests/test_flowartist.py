@@ -14,7 +14,7 @@ from scipy.stats import ortho_group, spearmanr
 from truth import QUICK, assert_draws_the_tree, cloud, disparity, forward, mean_cosine, purity, snapshot, trust
 
 import flowartist_sc as fa
-from flowartist_sc._core import anchors
+from flowartist_sc._core.graph import anchors
 
 
 def assert_parts_the_strands(adata):
@@ -55,7 +55,7 @@ def test_a_cycle_is_a_closed_ring():
     fa.tl.flowartist(cycle, vkey="true_velocity")
     x, y = cycle.obsm["X_flowartist"].T
     angles = np.sort(np.arctan2(y, x))
-    assert np.diff(angles, append=angles[0] + 2 * np.pi).max() < 0.25
+    assert np.diff(angles, append=angles[0] + 2 * np.pi).max() < 0.15
     assert np.hypot(x, y).std() < 0.15 * np.hypot(x, y).mean()
     assert abs(mean_cosine(np.c_[-y, x], cycle.obsm["velocity_flowartist"])) > 0.9
 
@@ -152,12 +152,12 @@ def test_long_loops_show_progress(monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"n_components": 4}, ValueError, "2 or 3"),
+        ({"n_components": 4}, ValueError, "from 2 to 3"),
         ({"n_neighbors": 1.5}, ValueError, "integer"),
         ({"preset": "fast"}, ValueError, "'default', 'paper'"),
         ({"beta": -1}, ValueError, "at least 0"),
         ({"distances": "euclidean"}, ValueError, "geodesic"),
-        ({"n_step": 5}, TypeError, "n_steps"),
+        ({"n_step": 5}, TypeError, "n_step"),
         ({"key_added": "a/b"}, ValueError, "cannot store"),
         ({"device": "cuda:99"}, ValueError, "'cuda:99' is not available"),
         ({"device": torch.device("cuda", 99)}, ValueError, "'cuda:99' is not available"),

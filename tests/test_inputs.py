@@ -271,7 +271,7 @@ def test_real_files_need_no_arguments(real_data, name):
     adata = fa.tl.flowartist(ad.read_h5ad(real_data / "user_files" / f"{name}.h5ad"), copy=True)
     assert np.isfinite(adata.obsm["velocity_flowartist"]).all()
     if "X_pca" in adata.obsm:
-        assert trust(adata.obsm["X_pca"], adata.obsm["X_flowartist"]) > 0.85
+        assert trust(adata.obsm["X_pca"], adata.obsm["X_flowartist"]) > 0.88
 
 
 def test_a_real_file_without_signal_is_refused(real_data):

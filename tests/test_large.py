@@ -20,9 +20,10 @@ from matplotlib.colors import to_hex
 from truth import QUICK, assert_draws_the_tree, assert_same_walk, snapshot
 
 import flowartist_sc as fa
-from flowartist_sc._core import tasks
-from flowartist_sc._core.dataset import Dataset, prepare
-from flowartist_sc._core.runtime import SERIAL
+from flowartist_sc._core.compute import tasks
+from flowartist_sc._core.compute.runtime import SERIAL
+from flowartist_sc._core.flow.cells import VelocityData
+from flowartist_sc._core.method import build_graph
 from flowartist_sc._core.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:Found no velocities")
@@ -152,12 +153,7 @@ def test_sparse_layers_are_never_dense(convert):
     n_cells, n_genes = 12_000, 10_000
     layer = convert(sp.random_array((n_cells, n_genes), density=0.005, dtype=np.float32, rng=0) * 100)
     tracemalloc.start()
-    prepare(
-        Dataset({"positions": layer, "velocities": layer}, np.arange(n_genes) < 300),
-        Settings(),
-        np.random.default_rng(0),
-        SERIAL,
-    )
+    build_graph(VelocityData(layer, layer, np.arange(n_genes) < 300), Settings(), np.random.default_rng(0), SERIAL)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.6 * 4 * n_cells * n_genes

@@ -8,7 +8,7 @@ from scipy.stats import spearmanr
 from sklearn.metrics import adjusted_rand_score
 
 import flowartist_sc as fa
-from flowartist_sc._multiway.trees import Tree, tree_averages
+from flowartist_sc._core.multiway.trees import Tree, tree_averages
 
 LAYERS = ["unspliced", "spliced", "velocity"]
 

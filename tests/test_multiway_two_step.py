@@ -52,7 +52,7 @@ def test_genes_are_matched_by_name(tree_counts):
     reference = fa.tl.two_step_diffmap(tree_counts[::3], ["spliced", "unspliced"], key_added="both", copy=True)
     query = fa.tl.two_step_project(tree_counts[::3, ::-1], reference, key="both", copy=True)
     np.testing.assert_allclose(query.obsm["both"], reference.obsm["both"], atol=1e-3)
-    with pytest.raises(ValueError, match="The query lacks"):
+    with pytest.raises(ValueError, match="The query has only"):
         fa.tl.two_step_project(tree_counts[:, :20], reference, key="both")
 
 

@@ -8,19 +8,20 @@ import sys
 from pathlib import Path
 
 import pytest
+from numpydoc.docscrape import NumpyDocString
 
 import flowartist_sc as fa
+from flowartist_sc._core.settings import MAP_OPTIONS
 
 ROOT = Path(fa.__file__).parent
-OUTER = ("tl", "pl", "pp", "metrics", "datasets", "cli")
-ARRAYS_ONLY = ("anndata", "scanpy", "scvelo", "matplotlib", "flowartist_sc._anndata")
-FORBIDDEN = {
-    "_core": (*ARRAYS_ONLY, "pandas", "flowartist_sc._multiway", *(f"flowartist_sc.{name}" for name in OUTER)),
-    "_multiway": (*ARRAYS_ONLY, *(f"flowartist_sc.{name}" for name in OUTER)),
-    "_anndata": ("matplotlib", *(f"flowartist_sc.{name}" for name in OUTER)),
-    "tl": ("matplotlib", "flowartist_sc.pl"),
-    "pl": ("scvelo", "flowartist_sc.tl"),
-}
+# From the bottom up. Each layer may import only those before it, and the public ones not each other.
+LAYERS = ["settings", "compute", "expression", "graph", "velocity", "flow", "embed", "method", "multiway", "_anndata"]
+PUBLIC = ["tl", "pl", "pp", "metrics", "datasets"]
+
+
+def layer_of(module):
+    parts = module.replace("._core", "").split(".")
+    return parts[1] if parts[0] == "flowartist_sc" and len(parts) > 1 else parts[0]
 
 
 def imports(path):
@@ -33,22 +34,33 @@ def imports(path):
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-@pytest.mark.parametrize("layer", FORBIDDEN)
+@pytest.mark.parametrize("layer", LAYERS + PUBLIC)
 def test_imports_run_one_way(layer):
-    found = {(path.name, name) for path in (ROOT / layer).glob("*.py") for name in imports(path)}
-    assert found
-    assert not {pair for pair in found if f"{pair[1]}.".startswith(tuple(f"{name}." for name in FORBIDDEN[layer]))}
+    paths = [path for path in ROOT.rglob("*.py") if layer in path.relative_to(ROOT).with_suffix("").parts[:2]]
+    forbidden = {*PUBLIC, "cli"} - {layer} | (set() if layer == "pl" else {"matplotlib", "scanpy"}) | {"scvelo"}
+    if layer in LAYERS:
+        forbidden |= set(LAYERS[LAYERS.index(layer) + 1 :]) | (set() if layer == "_anndata" else {"anndata"})
+    assert paths
+    assert not {(path.name, name) for path in paths for name in imports(path) if layer_of(name) in forbidden}
 
 
-@pytest.mark.parametrize("module", ["tl", "pl", "pp", "metrics", "datasets"])
-def test_public_functions_document_their_parameters(module):
+@pytest.mark.parametrize("module", PUBLIC)
+def test_public_functions_document_exactly_their_parameters(module):
     for name in getattr(fa, module).__all__:
         function = getattr(getattr(fa, module), name)
-        assert [p for p in inspect.signature(function).parameters if p not in function.__doc__] == [], name
+        sections = NumpyDocString(inspect.getdoc(function))
+        entries = [*sections["Parameters"], *sections["Other Parameters"]]
+        documented = [word.strip("* ") for entry in entries for word in entry.name.split(",")]
+        assert sorted(documented) == sorted(inspect.signature(function).parameters), name
+        assert sections["Returns"], name
+
+
+def test_every_option_of_the_method_is_in_the_signature():
+    assert set(MAP_OPTIONS) <= set(inspect.signature(fa.tl.flowartist).parameters)
 
 
 MANNERS = """
-import gc, random, sys, warnings
+import random, sys, warnings
 import anndata, numpy as np
 filters = list(warnings.filters)
 import flowartist_sc as fa
@@ -57,7 +69,7 @@ points = np.random.default_rng(0).normal(size=(200, 200))
 fa.tl.flowartist(anndata.AnnData(points, layers={"velocity": points[::-1]}), n_steps=2)
 assert not {"scanpy", "scvelo", "sklearn", "scipy.stats", "torch._dynamo"} & set(sys.modules)
 counts = fa.datasets.velosim("tree", n_obs=200, n_vars=100)
-assert warnings.filters == filters and gc.isenabled()
+assert warnings.filters == filters
 
 import matplotlib, matplotlib.pyplot, threadpoolctl, torch
 matplotlib.use("agg")
@@ -75,6 +87,11 @@ later_pools, after = state()
 assert after == before, [(new, old) for new, old in zip(after[1:], before[1:]) if new != old]
 assert pools.items() <= later_pools.items()
 """
+
+
+def test_plots_and_metrics_do_without_torch():
+    script = "import sys, flowartist_sc as fa; fa.metrics, fa.pl.flowartist_stream; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 
 
 def test_importing_is_light_and_calls_leave_the_process_as_it_was(tmp_path):

@@ -85,8 +85,8 @@ def test_labels_are_plain_text(legend_loc, tmp_path):
 
 def test_labels_lie_near_their_cells_and_not_on_each_other():
     adata = still_band(1000)
-    adata.obs["slab"] = [f"population {int(x)}" for x in adata.obs["x"]]
-    ax = stream(adata, color="slab")
+    adata.obs["chunk"] = [f"population {int(x)}" for x in adata.obs["x"]]
+    ax = stream(adata, color="chunk")
     ax.figure.draw_without_rendering()
     labels = [text for text in ax.texts if text.get_gid() != "note"]
     assert len(labels) == 10

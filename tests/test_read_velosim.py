@@ -93,14 +93,14 @@ def test_names_are_kept_and_must_agree(tmp_path):
 
 # A cycle-tree with two cells per segment, stored as cycle, 5_6, 6_7, 6_8, 7_1, 7_2, 8_3, 8_4.
 # As in VeloSim, the labels are depth first and end in a gene number, and 8_3 and 8_4 take their time from 7_2.
-MISLABELLED = np.array([*np.repeat(["cycle", "5_6", "6_7", "7_1", "7_2", "6_8", "8_3", "8_4"], 2), "1"])
+MICHUNKELLED = np.array([*np.repeat(["cycle", "5_6", "6_7", "7_1", "7_2", "6_8", "8_3", "8_4"], 2), "1"])
 SAVED_TIME = np.array([0.5, 1.5, 2, 3, 3.5, 4.5, 3.25, 4.25, 5, 6, 5.25, 6.25, 6.5, 7.5, 7, 8])
 
 
 def save_cycle_tree(folder, time):
     counts = np.ones((2, 16))
     rdata.write_rds(
-        folder / "run.rds", {"counts_s": counts, "counts_u": counts, "cell_time": time, "backbone": MISLABELLED}
+        folder / "run.rds", {"counts_s": counts, "counts_u": counts, "cell_time": time, "backbone": MICHUNKELLED}
     )
     return folder / "run.rds"
 

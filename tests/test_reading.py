@@ -19,7 +19,7 @@ from truth import QUICK, drawn_share, forward, mean_cosine, purity, scvelo_stead
 
 import flowartist_sc as fa
 from flowartist_sc._anndata.store import read_flow
-from flowartist_sc._core.values import read_values
+from flowartist_sc._core.expression.values import ValueHints, read_values
 from flowartist_sc.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore:Found no velocities")
@@ -72,7 +72,7 @@ LOGGED = {
 
 @pytest.mark.parametrize("form", RAW)
 def test_raw_counts_are_known_as_such(counts, form):
-    values = read_values(RAW[form](counts.layers["spliced"]), from_splicing=True)
+    values = read_values(RAW[form](counts.layers["spliced"]), ValueHints(from_splicing=True))
     assert (values.kind, values.is_raw) == ("counts", True)
     assert values.molecule == pytest.approx(1, rel=0.15)
 
@@ -107,14 +107,17 @@ def test_logarithms_are_refused(counts, processed, form, layers):
 
 def test_low_moments_are_still_counts(processed):
     low = processed.layers["Ms"][:, processed.layers["Ms"].max(axis=0) < 8]
-    assert read_values(low, from_splicing=True, smoothed=True).kind == "counts"
+    assert read_values(low, ValueHints(from_splicing=True, smoothed=True)).kind == "counts"
 
 
 def test_other_values_are_not_counts(processed):
     moments = processed.layers["Ms"]
-    assert read_values(moments / moments.max(axis=0), from_splicing=True).kind == "expression"
-    assert read_values(moments - 1, from_splicing=True).kind == "coordinates"
-    assert read_values(np.random.default_rng(0).uniform(0, 255, (400, 64)), from_splicing=False).kind == "coordinates"
+    assert read_values(moments / moments.max(axis=0), ValueHints(from_splicing=True)).kind == "expression"
+    assert read_values(moments - 1, ValueHints(from_splicing=True)).kind == "coordinates"
+    assert (
+        read_values(np.random.default_rng(0).uniform(0, 255, (400, 64)), ValueHints(from_splicing=False)).kind
+        == "coordinates"
+    )
 
 
 def test_a_few_empty_cells_do_no_harm_and_many_are_refused(counts):

@@ -192,17 +192,17 @@ def test_transcription_scale_and_burstiness_act_as_named():
     [
         ("line", {}, "`kind` must be one of"),
         ("tree", {"n_obs": 10}, "7 edges needs at least 14 cells"),
-        ("tree", {"n_vars": 0}, "`n_vars` must be at least 1"),
-        ("tree", {"capture_rate": 20}, "`capture_rate` must be between 0 and 1"),
-        ("tree", {"n_factors": 5}, "`n_dynamic_factors` must be between 0 and 5"),
+        ("tree", {"n_vars": 0}, "`n_vars` must be an integer of at least 1"),
+        ("tree", {"capture_rate": 20}, r"`capture_rate` must be .* from 0 to 1"),
+        ("tree", {"n_factors": 5}, r"`n_dynamic_factors` must be .* from 0 to 5"),
         ("tree", {"tree": "((A:1,B:1):1;"}, "must be one Newick tree"),
         ("tree", {"tree": "(A,B);(C,D);"}, "found 2 trees"),
         ("tree", {"tree": "lineage.nwk"}, "no edges"),
         ("tree", {"tree": "(A:1,B);"}, "every edge a length"),
         ("tree", {"tree": "(A:1,B:-1);"}, "non-negative"),
         ("cycle", {"tree": "(A,B);"}, "`tree` applies to"),
-        ("cycle", {"n_second_lap": 199}, "`n_second_lap` must be between"),
-        ("cycle_tree", {"n_cycle": 500}, "`n_cycle` must be between"),
+        ("cycle", {"n_second_lap": 199}, r"`n_second_lap` must be .* from"),
+        ("cycle_tree", {"n_cycle": 500}, r"`n_cycle` must be .* from"),
     ],
 )
 def test_bad_arguments_are_explained(kind, arguments, message):

@@ -1,90 +1,26 @@
 """Decide whether given velocities come from splicing, and find the counts that can then judge them."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
-import numpy as np
 from anndata import AnnData
-from numpy.typing import NDArray
 
-from .._core.arrays import divide, dot, norm, sample_rows
-from .._core.blocks import take_rows
-from .._core.matrices import Matrix
-from .._core.motion import Splicing, fit_splicing
-from .._core.projection import check_values
-from .._core.resting import FITTING_CELLS
-from .._core.runtime import Runtime
+from .._core.compute.runtime import Runtime
+from .._core.velocity.audit import given_averages, own_averages
+from .._core.velocity.estimate import UnusableCountsError, model_rows
+from .._core.velocity.inputs import Neighborhood
+from .._core.velocity.votes import Splicing, fit_splicing
 from .._logging import warn
 from .keys import VELOCITY, read_uns
 from .layers import MULTIVELO, Place
-from .pairs import Pair, find_counts, find_moments
-from .splicing import (
-    SEED,
-    Neighborhood,
-    UnusableCountsError,
-    averages,
-    averaging_neighbors,
-    pair_values,
-    reduce_spliced,
-    select_genes,
-    some_genes,
-)
+from .pairs import find_counts, find_moments
 
-MIN_CORRELATION = 0.4  # steady-state estimates have 1, and a simulation's true velocities about 0.1
 SPLICED = {"Ms", "M_s", "spliced", "X_spliced", "mature", "X"}
-ROLES = ("spliced", "unspliced")
-
-
-class Averages(NamedTuple):
-    """Both `matrices` of averages in molecules, on some `genes`; and a `sample` of them and of the velocities."""
-
-    matrices: list[Matrix]
-    genes: NDArray
-    sample: dict[str, NDArray]
 
 
 def _is_kinetic(adata: AnnData, vkey: str) -> bool:
     """Whether the object says that a kinetic model was fitted. Such velocities follow the counts only loosely."""
     mode = read_uns(adata, f"{vkey}_params", {}).get("mode")
     return mode == "dynamical" or vkey == MULTIVELO or (vkey == VELOCITY and "fit_gamma" in adata.var.columns)
-
-
-def follows_unspliced(velocities: NDArray, spliced: NDArray, unspliced: NDArray) -> bool:
-    """Whether the typical gene's velocity rises and falls with its unspliced counts, at equal spliced counts."""
-    tables = (np.nan_to_num(m, posinf=0, neginf=0).T for m in (velocities, spliced, unspliced))
-    velocities, spliced, unspliced = (m - m.mean(axis=1, keepdims=True) for m in tables)
-    velocities, unspliced = (
-        m - divide(dot(m, spliced), dot(spliced, spliced))[:, None] * spliced for m in (velocities, unspliced)
-    )
-    sizes = norm(velocities) * norm(unspliced)
-    correlations = dot(velocities, unspliced)[sizes > 0] / sizes[sizes > 0]
-    return bool(len(correlations) and np.median(np.abs(correlations)) > MIN_CORRELATION)
-
-
-def _given_averages(
-    adata: AnnData, pair: Pair, given: dict[str, Matrix], rows: NDArray, run: Runtime, counts: bool | None
-) -> tuple[Averages | None, bool]:
-    """Read the object's averages, unless they are not counts; and say whether veloVI has rescaled them."""
-    matrices, genes = [place.read(adata) for place in pair.places.values()], np.arange(adata.n_vars)
-    sample = take_rows({**dict(zip(ROLES, matrices, strict=True)), **given}, rows, run)
-    values = pair_values(adata, pair, [sample[role] for role in ROLES], rows, run, counts=counts)
-    if any(found.kind != "counts" for found in values):
-        return None, values[0].is_rescaled
-    for index, (role, found) in enumerate(zip(ROLES, values, strict=True)):
-        check_values(role, sample[role], genes, rows, counts=True)
-        if found.molecule != 1:
-            matrices[index] = some_genes(matrices[index], genes, 1 / found.molecule)
-            sample[role] = sample[role] / np.float32(found.molecule)
-    return Averages(matrices, genes, sample), False
-
-
-def _own_averages(
-    adata: AnnData, pair: Pair, given: dict[str, Matrix], rows: NDArray, near: Neighborhood, run: Runtime
-) -> Averages:
-    selection = select_genes(adata, pair, run)
-    graph = averaging_neighbors(reduce_spliced(selection, run).parts["unsmoothed"], near, run)
-    matrices = averages(selection, selection.genes, graph, run)
-    return Averages(matrices, selection.genes, take_rows(dict(zip(ROLES, matrices, strict=True)) | given, rows, run))
 
 
 def find_audit(
@@ -103,17 +39,18 @@ def find_audit(
     if not (could_be if audit is None else audit):
         return None
 
-    rows = sample_rows(adata.n_obs, FITTING_CELLS, np.random.default_rng(SEED))
-    given, found, is_rescaled = {"velocities": velocities.read(adata)} if in_layers else {}, None, False
+    rows = model_rows(adata.n_obs)
+    given, found, is_rescaled = [velocities.read(adata)] if in_layers else [], None, False
     if smoothed:
         places |= smoothed.places
-        found, is_rescaled = _given_averages(adata, smoothed, given, rows, run, counts)
+        found, held = given_averages(smoothed.read(adata), given, rows, run, counts=counts)
+        is_rescaled = held.is_rescaled
     is_declared = audit or is_rescaled or _is_kinetic(adata, velocities.key)
     cause = f"{smoothed} are not counts" if smoothed and not found else ""
     if raw and found is None:
         places |= raw.places
         try:
-            found = _own_averages(adata, raw, given, rows, near, run)
+            found = own_averages(raw.read(adata), given, rows, near, run)
         except UnusableCountsError as error:
             cause = str(error).split(", which")[0].rstrip(".")
     if found is None and cause:
@@ -123,10 +60,8 @@ def find_audit(
         warn(f"{msg} Resting cells may get lines. Add the raw counts, or pass `audit=False` if that is as meant.")
 
     splicing = None
-    if found:
-        few = {role: values[::4] for role, values in found.sample.items()}
-        if is_declared or follows_unspliced(few["velocities"][:, found.genes], few["spliced"], few["unspliced"]):
-            splicing = fit_splicing(found.matrices[0], found.matrices[1], rows, found.sample)
+    if found and (is_declared or found.explain_velocities()):
+        splicing = fit_splicing(found.matrices, rows, found.samples)
     if audit and not splicing:
         msg = "`audit=True` needs enough counts in the layers 'Ms' and 'Mu', or 'spliced' and 'unspliced'."
         raise ValueError(msg)

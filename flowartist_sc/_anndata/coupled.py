@@ -10,11 +10,11 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._multiway.organize import Layers, Ordered
-from .features import POSITIONS, has_splicing
+from .._core.multiway.organize import Layers, Ordered
+from .errors import naming_bad_values
+from .features import POSITIONS
 from .keys import VELOCITY, names, read_column
-from .layers import Place, find
-from .read import naming_bad_values
+from .layers import Place, find, has_splicing
 
 NAME = "coupled"
 USUAL_LAYERS = (("Mu", "M_u", "unspliced"), POSITIONS, (VELOCITY,))

@@ -7,15 +7,15 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._checks import check_flag
-from .._core.projection import Reduction
-from .._core.runtime import Runtime
-from .._core.values import Values
-from .._multiway.features import checked_sample, components, fit_components
+from .._core.compute.runtime import Runtime
+from .._core.expression.components import Reduction
+from .._core.expression.scores import project_view
+from .._core.expression.values import Values
+from .._core.multiway.features import checked_sample, fit_components
 from . import layers
+from .errors import naming_bad_values
 from .keys import map_keys
 from .layers import Place
-from .read import naming_bad_values
 
 POSITIONS = (*layers.SMOOTHED, "spliced", "X")
 
@@ -46,11 +46,6 @@ def find_matrix(adata: AnnData, key: str | None, argument: str) -> Place:
     return found
 
 
-def has_splicing(adata: AnnData) -> bool:
-    """Whether splicing layers vouch that the object holds RNA counts."""
-    return not layers.SPLICING.isdisjoint(adata.layers)
-
-
 @contextmanager
 def reading(adata: AnnData, place: Place) -> Iterator[None]:
     """Name the matrix, cell and gene of any bad value that is met."""
@@ -61,18 +56,9 @@ def reading(adata: AnnData, place: Place) -> Iterator[None]:
 def read_sample(
     adata: AnnData, place: Place, counts: bool | None, rng: np.random.Generator, run: Runtime
 ) -> tuple[NDArray, Values]:
-    """Read some rows and say what they hold. As in `tl.flowartist`, `obsm` is not taken for counts unasked."""
-    check_flag("counts", counts)
-    counts = False if place.slot == "obsm" and counts is None else counts
+    """Read some rows and say what they hold."""
     with reading(adata, place):
-        return checked_sample(
-            place.read(adata),
-            rng,
-            run,
-            from_splicing=has_splicing(adata),
-            counts=counts,
-            smoothed=place.key in layers.AVERAGES,
-        )
+        return checked_sample(place.read(adata), layers.value_hints(adata, place, counts), rng, run)
 
 
 def read_points(
@@ -85,4 +71,4 @@ def read_points(
         raise ValueError(msg)
     reduction = fit_components(sample, held, n_pcs, rng)
     with reading(adata, place):
-        return components(place.read(adata), reduction, run), reduction
+        return project_view(place.read(adata), reduction, run).values, reduction

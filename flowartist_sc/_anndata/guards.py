@@ -1,21 +1,18 @@
 """What a tool may write, and whether a result still belongs to its object."""
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._core.arrays import unit
-from .._core.matrices import dense, is_dask
-from .._core.signature import signature, witness_genes
+from .._core.compute.arrays import unit
+from .._core.compute.matrices import dense, is_dask
+from .._core.expression.signature import signature, witness_genes
 from .keys import Keys, match_genes
 from .layers import Place
-
-if TYPE_CHECKING:
-    from .read import Source
 
 WITNESS_CELLS = 256
 
@@ -56,15 +53,13 @@ def check_free(adata: AnnData, tool: str, record: str, *, reads: Collection[Any]
         raise ValueError(msg)
 
 
-def witness(source: "Source", columns: NDArray) -> dict[str, Any]:
+def witness(place: Place | None, genes: pd.Index | None, columns: NDArray) -> dict[str, Any]:
     """Name the velocities behind the cells' signature, so that a change in them can be noticed."""
-    place, columns = source.places.get("velocities"), witness_genes(columns)
-    if place is None or (
-        source.genes is not None and source.genes[columns].isin(source.genes[source.genes.duplicated()]).any()
-    ):
+    columns = witness_genes(columns)
+    if place is None or (genes is not None and genes.duplicated(keep=False)[columns].any()):
         return {}
-    genes = columns if source.genes is None else np.asarray(source.genes[columns], dtype=object)
-    return {"witness": {"slot": place.slot, "key": place.key, "genes": genes}}
+    named = columns if genes is None else np.asarray(genes[columns], dtype=object)
+    return {"witness": {"slot": place.slot, "key": place.key, "genes": named}}
 
 
 def has_changed(adata: AnnData, place: Place, genes: NDArray, stored: NDArray) -> bool:

@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._core.matrices import is_dask
+from .._core.compute.matrices import is_dask
 
 NAME = "flowartist"
 VELOCITY = "velocity"

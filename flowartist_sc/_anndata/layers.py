@@ -9,6 +9,8 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from .._checks import check_choice
+from .._core.expression.values import ValueHints
 from .keys import VELOCITY, names, read_column, read_uns
 
 SMOOTHED = ("Ms", "M_s")
@@ -172,6 +174,19 @@ def find_unsmoothed(adata: AnnData, positions: Place) -> Place | None:
     if positions.slot != "layers" or positions.key not in UNSMOOTHED_OF:
         return None
     return find(adata, *UNSMOOTHED_OF[positions.key])
+
+
+def has_splicing(adata: AnnData) -> bool:
+    """Whether splicing layers vouch that the object holds RNA counts."""
+    return not SPLICING.isdisjoint(adata.layers)
+
+
+def value_hints(adata: AnnData, place: Place, counts: bool | None) -> ValueHints:
+    """Say what is known of a matrix. `counts` is the user's word; without it, `obsm` is not taken for counts."""
+    check_choice("counts", counts, (True, False, None))
+    if place.slot == "obsm":
+        return ValueHints(counts=bool(counts))
+    return ValueHints(has_splicing(adata), counts, place.key in AVERAGES)
 
 
 def find_representation(adata: AnnData, use_rep: str) -> Place:

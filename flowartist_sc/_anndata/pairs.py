@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from anndata import AnnData
 
+from .._core.velocity.inputs import Neighborhood, SplicingLayers
 from . import layers
 from .layers import Place
 
@@ -20,6 +21,17 @@ class Pair(NamedTuple):
 
     def __str__(self) -> str:
         return f"{' + '.join(map(str, self.spliced))} and {self.unspliced}"
+
+    def read(self, adata: AnnData) -> SplicingLayers:
+        """Return the matrices as they are stored."""
+        raw = [layers.find_unsmoothed(adata, place) for place in (self.spliced[0], self.unspliced)]
+        return SplicingLayers(
+            [place.read(adata) for place in self.spliced],
+            self.unspliced.read(adata),
+            (" + ".join(map(str, self.spliced)), str(self.unspliced)),
+            self.smoothed,
+            (raw[0] and raw[0].read(adata), raw[1] and raw[1].read(adata)),
+        )
 
     @property
     def places(self) -> dict[str, Place]:
@@ -42,6 +54,20 @@ def find_counts(adata: AnnData) -> Pair | None:
         return None
     ambiguous = layers.find(adata, "ambiguous") if spliced.key == "mature" else None
     return Pair([spliced, *filter(None, [ambiguous])], unspliced)
+
+
+def find_pair(adata: AnnData, near: Neighborhood) -> Pair:
+    """Find the counts to estimate from. Averages that the object has come first, unless the user chooses neighbours."""
+    splicing = [find_moments(adata), find_counts(adata)]
+    labelled = [find_moments(adata, LABELLED_MOMENTS), find_labelled(adata)]
+    for pair in [*splicing[::-1], *labelled[::-1]] if near.is_chosen else [*splicing, *labelled]:
+        if pair:
+            return pair
+    msg = (
+        f"No velocities, and no spliced and unspliced counts to estimate them from ({layers.inventory(adata)}). "
+        "Add the layers 'spliced' and 'unspliced', or 'total' and 'new', or name your velocities with `vkey`."
+    )
+    raise KeyError(msg)
 
 
 def find_labelled(adata: AnnData) -> Pair | None:

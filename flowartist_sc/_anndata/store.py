@@ -9,10 +9,9 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from .. import __version__
-from .._core.arrays import rms
-from .._core.cellflow import CellFlow
-from .._core.field import Sampling
-from .cells import named, pack, unpack
+from .._core.compute.arrays import rms
+from .._core.flow.cellflow import CellFlow
+from .._core.flow.field import Sampling
 from .guards import check_current
 from .keys import (
     VELOCITY,
@@ -26,6 +25,7 @@ from .keys import (
     read_uns,
     write_column,
 )
+from .table import named, pack, unpack
 
 FORMAT_VERSION = 3
 MARK = "flowartist_version"  # tells our records from anything else in `uns`

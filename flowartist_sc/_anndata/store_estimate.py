@@ -1,4 +1,4 @@
-"""Write our estimate of the velocities in the form that scVelo and CellRank read."""
+"""Write our estimate of the velocities in the form that scVelo and CellRank read, and know it again."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,18 +8,20 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._core.arrays import edge_matrix
-from .._core.blocks import materialized, take_rows
-from .._core.matrices import Derived, Matrix, dense, n_rows
-from .._core.neighbors import Graph
-from .._core.runtime import Runtime, require_memory
-from .._core.signature import signature, witness_genes
-from .._core.tasks import needs_dask
-from .estimate import MODE, Estimate, intact_layers
-from .keys import write_column
-from .pairs import Pair
-from .splicing import averages, averaging_graph
+from .._core.compute.arrays import edge_matrix
+from .._core.compute.blocks import materialized, take_rows
+from .._core.compute.matrices import Derived, Matrix, dense
+from .._core.compute.runtime import Runtime, require_memory
+from .._core.compute.tasks import needs_dask
+from .._core.expression.signature import signature, witness_genes
+from .._core.graph.edges import Graph
+from .._core.velocity.estimate import Estimate
+from .guards import has_changed
+from .keys import read_uns, write_column
+from .layers import Place
+from .pairs import Pair, find_counts, find_labelled, find_moments
 
+MODE = "flowartist"  # marks our estimate in `uns[f"{vkey}_params"]`
 PER_GENE = ("genes", "ratio", "background")
 
 
@@ -29,6 +31,36 @@ class EstimateKeys(NamedTuple):
     velocities: str
     spliced: str
     unspliced: str
+
+
+def intact_layers(adata: AnnData, vkey: str) -> set[str]:
+    """Name the layers that `tl.velocity` wrote under `vkey`, and that nobody has replaced since."""
+    params = read_uns(adata, f"{vkey}_params", {})
+    if params.get("mode") != MODE:
+        return set()
+    written, genes = [str(key) for key in params["written"]], np.asarray(params["witness_genes"])
+    if f"{vkey}_signature" not in adata.obsm:
+        return set(written)
+    signatures = zip(written, np.asarray(adata.obsm[f"{vkey}_signature"]).T, strict=True)
+    return {key for key, stored in signatures if not has_changed(adata, Place("layers", key), genes, stored)}
+
+
+def stored_pairs(adata: AnnData, vkey: str) -> tuple[Pair, Pair] | None:
+    """Return the source and the averages of an estimate that `tl.velocity` stored, if the object still has them."""
+    params, intact = read_uns(adata, f"{vkey}_params", {}), intact_layers(adata, vkey)
+    if not intact or len(intact) < len(params["written"]):
+        return None
+    smoothed = find_moments(adata, ((str(params["xkey"]), str(params["ukey"])),))
+    counts = find_counts(adata) or find_labelled(adata) if len(intact) > 1 else None
+    return smoothed and (counts or smoothed, smoothed)
+
+
+def stored_integration(adata: AnnData, vkey: str) -> dict[str, Any]:
+    """Return the `use_rep` or `neighbors_key` that a stored estimate was made with, if the object still has it."""
+    params = read_uns(adata, f"{vkey}_params", {})
+    chosen = {key: params[key] for key in ("use_rep", "neighbors_key") if key in params and params.get("mode") == MODE}
+    known = {False, *adata.obsm, *(key.removeprefix("X_") for key in adata.obsm), *adata.uns}
+    return {key: value for key, value in chosen.items() if value in known}
 
 
 def estimate_keys(adata: AnnData, key: str, pair: Pair) -> EstimateKeys:
@@ -61,15 +93,15 @@ def _among_all_genes(genes: NDArray, n_genes: int, values: Matrix) -> NDArray:
 def estimated_layers(adata: AnnData, keys: EstimateKeys, found: Estimate, run: Runtime) -> dict[str, Matrix]:
     """Compute the layers for all genes of the object. They are dask arrays if the counts are."""
     selection, n_genes = found.selection, adata.n_vars
-    if not needs_dask(found.velocities):
-        n_bytes = adata.n_obs * n_genes * (4 if selection.pair.smoothed else 16)
+    if not needs_dask(found.splicing.spliced):
+        n_bytes = adata.n_obs * n_genes * (4 if found.graph is None else 16)
         require_memory(n_bytes, f"Dense layers of {n_genes:,} genes", "Keep fewer genes, or use dask layers.")
     spread = partial(_among_all_genes, selection.genes, n_genes)
-    layers = {keys.velocities: Derived(spread, {"values": found.velocities}, n_genes)}
+    layers = {keys.velocities: Derived(spread, [found.splicing.velocities], n_genes)}
     if found.graph is not None:
-        smoothed = list(found.splicing.matrices.values())
+        smoothed = found.splicing.matrices
         if len(selection.genes) < n_genes:
-            smoothed = averages(selection, np.arange(n_genes), found.graph, run)
+            smoothed = selection.averages(np.arange(n_genes), found.graph, run)
         layers |= {keys.spliced: smoothed[0], keys.unspliced: smoothed[1]}
     return {key: materialized(layer, run, "writing layers") for key, layer in layers.items()}
 
@@ -81,9 +113,9 @@ def _witnesses(found: Estimate) -> NDArray:
 def layer_signatures(found: Estimate, layers: Mapping[str, Matrix], run: Runtime) -> NDArray:
     """Return (n, layers) checksums for the cells that the model was fitted to, and NaN for the rest."""
     rows, genes = found.splicing.fitted, _witnesses(found)
-    signatures = np.full((n_rows(layers), len(layers)), np.nan)
-    few = take_rows({key: layer[:, genes] for key, layer in layers.items()}, rows, run)
-    signatures[rows] = np.column_stack([signature(values, np.arange(len(genes))) for values in few.values()])
+    signatures = np.full((len(found.selection.spliced.total), len(layers)), np.nan)
+    few = take_rows([layer[:, genes] for layer in layers.values()], rows, run)
+    signatures[rows] = np.column_stack([signature(values, np.arange(len(genes))) for values in few])
     return signatures
 
 
@@ -92,7 +124,7 @@ def _write_neighbors(adata: AnnData, graph: Graph) -> None:
     if "neighbors" in adata.uns or any(name in adata.obsp for name in names.values()):
         return
     adata.obsp["distances"] = edge_matrix(graph.neighbors, graph.lengths.astype(np.float64))
-    adata.obsp["connectivities"] = averaging_graph(graph) / 2
+    adata.obsp["connectivities"] = (graph.matrix() + graph.matrix().T) / 2
     adata.uns["neighbors"] = {**names, "params": {"n_neighbors": graph.neighbors.shape[1] + 1, "method": MODE}}
 
 

@@ -8,8 +8,8 @@ from anndata import AnnData
 from natsort import natsorted
 from numpy.typing import NDArray
 
+from .._core.multiway.tracks import Tracks
 from .._logging import warn
-from .._multiway.tracks import Tracks
 from .keys import read_column
 
 BLANK_LABELS = ["", "nan", "NaN", "NA", "<NA>", "None"]  # what is left of a missing value after `astype(str)`

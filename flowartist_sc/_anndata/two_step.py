@@ -9,17 +9,16 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._core.arrays import sample_rows
-from .._core.blocks import take_rows
-from .._core.projection import Reduction
-from .._core.runtime import Runtime
-from .._logging import warn
-from .._multiway.features import components
-from .._multiway.two_step import Step, TwoStepMap
+from .._core.compute.arrays import sample_rows
+from .._core.compute.blocks import take_rows
+from .._core.compute.runtime import Runtime
+from .._core.expression.components import Reduction
+from .._core.expression.scores import project_view
+from .._core.multiway.two_step import Step, TwoStepMap
 from .features import find_matrix, reading
 from .keys import match_genes, read_uns
 from .layers import Place
-from .query import MIN_SHARED_GENES, adapted
+from .query import adapted, check_shared_genes, missing_genes, reference_genes
 
 FORMAT_VERSION = 1
 
@@ -57,16 +56,10 @@ def read_two_step(adata: AnnData, key: str) -> tuple[TwoStepMap, list[Mapping[st
 
 def _on_query_genes(query: AnnData, place: Place, reduction: Reduction, genes: pd.Index, run: Runtime) -> Reduction:
     columns = match_genes(genes, query.var_names)[reduction.columns]
-    if len(lacking := genes[reduction.columns[columns < 0]]):
-        shortfall = (
-            f"The query lacks {len(lacking)} of the {len(columns)} genes of {place}, such as {list(lacking[:3])}"
-        )
-        if np.mean(columns >= 0) < MIN_SHARED_GENES:
-            msg = f"{shortfall}. Use the reference's `var_names`."
-            raise ValueError(msg)
-        warn(f"{shortfall}; using the rest.")
+    check_shared_genes(query, genes[reduction.columns], columns)
+    missing_genes(query, genes, [reduction])
     rows = sample_rows(query.n_obs, 256, np.random.default_rng(0))
-    reduction, _ = adapted(reduction, columns, take_rows({"view": place.read(query)}, rows, run)["view"], place)
+    reduction, _ = adapted(reduction, columns, take_rows([place.read(query)], rows, run)[0], place)
     return replace(reduction, gain=1.0) if 1 / 1.2 < reduction.gain < 1.2 else reduction
 
 
@@ -74,9 +67,9 @@ def read_query_view(query: AnnData, view: Mapping[str, Any], key: str, run: Runt
     """Reduce one view of new observations as the reference's was; genes are matched by name."""
     place, reduction = find_matrix(query, key, "reps"), Reduction(**view["reduction"])
     if "genes" in view and place.slot != "obsm":
-        reduction = _on_query_genes(query, place, reduction, pd.Index(np.asarray(view["genes"], dtype=object)), run)
+        reduction = _on_query_genes(query, place, reduction, reference_genes(view), run)
     elif (width := place.read(query).shape[1]) != view["width"]:
         msg = f"{place} has {width} columns in the query, but had {view['width']} in the reference. Compute it alike."
         raise ValueError(msg)
     with reading(query, place):
-        return components(place.read(query), reduction, run)
+        return project_view(place.read(query), reduction, run).values

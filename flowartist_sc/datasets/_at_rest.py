@@ -9,8 +9,8 @@ from anndata import AnnData
 from .._anndata.layers import inventory
 from .._anndata.pairs import Pair, find_counts, find_labelled
 from .._checks import RandomState, make_generator
-from .._core.arrays import divide, row_sums
-from .._core.matrices import Matrix, is_dask
+from .._core.compute.arrays import divide, row_sums
+from .._core.compute.matrices import Matrix, is_dask
 
 
 def _molecules(adata: AnnData, pair: Pair) -> list[sp.csr_matrix]:

@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._checks import RandomState, check_count, check_number, make_generator
+from .._checks import RandomState, check_integer, check_number, make_generator
 from ._common import assemble
 
 
@@ -150,7 +150,7 @@ def _sample(
     velocity_noise: float,
     random_state: RandomState,
 ) -> AnnData:
-    check_count("n_obs", n_obs, low=1)
+    check_integer("n_obs", n_obs, low=1)
     check_number("noise", noise, low=0)
     check_number("velocity_noise", velocity_noise, low=0)
     rng = make_generator(random_state)

@@ -11,7 +11,7 @@ from matplotlib.path import Path
 from matplotlib.transforms import IdentityTransform
 from numpy.typing import NDArray
 
-from .._core.arrays import unit
+from .._core.compute.arrays import unit
 
 _DART = Path([(0.55, 0), (-0.45, 0.33), (-0.25, 0), (-0.45, -0.33), (0.55, 0)], closed=True)
 

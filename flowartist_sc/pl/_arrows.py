@@ -11,7 +11,7 @@ from matplotlib.colors import to_rgba
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 
-from .._core.field import Field, spread_sample
+from .._core.flow.field import Field, spread_sample
 from ._colors import Coloring
 from ._dots import drawing_order, is_rasterized, mark_scale, topmost
 from ._figure import PlotResult, SavePath

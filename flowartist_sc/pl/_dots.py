@@ -8,7 +8,7 @@ from matplotlib.colors import to_rgba
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from .._core.field import grid_boxes
+from .._core.flow.field import grid_boxes
 from ._colors import Coloring
 from ._options import Options
 from ._scene import Scene

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from .._anndata.coupled import NAME, read_order, reading_layers
 from .._anndata.features import name_list
 from .._anndata.keys import read_uns
-from .._core.runtime import SERIAL
-from .._multiway.trees import folder_means
+from .._core.compute.arrays import group_means
+from .._core.compute.runtime import SERIAL
 from ._colors import MISSING_COLOR, Coloring, read_colorings
 from ._figure import PlotResult, SavePath, finish, panel_axes
 from ._options import FigureOptions, checked_options
@@ -42,7 +42,7 @@ def _tiles(clusters: pd.Categorical) -> tuple[NDArray, NDArray]:
 def _tile_means(scores: NDArray, cell_tiles: NDArray, gene_tiles: NDArray) -> NDArray:
     """Average cells x genes into gene tiles x cell tiles; NaN where no value is known."""
     total, known = (
-        folder_means(gene_tiles, folder_means(cell_tiles, values).T)
+        group_means(gene_tiles, group_means(cell_tiles, values).T)
         for values in (np.nan_to_num(scores), np.isfinite(scores))
     )
     return total / np.where(known > 0, known, np.nan)

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from scipy.ndimage import uniform_filter1d
 
 from .._anndata.store import read_history
+from .._checks import check_choice
 from ._figure import PlotResult, SavePath, finish, panel_axes
-from ._options import FigureOptions, check_choice, checked_options
+from ._options import FigureOptions, checked_options
 from ._text import PLAIN, plain_legend
 
 _COLOR = "#2b5d8a"

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
-from numbers import Integral, Real
 from typing import Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
@@ -11,7 +10,8 @@ from matplotlib.legend import Legend
 from matplotlib.typing import ColorType
 from numpy.typing import ArrayLike
 
-from .._core.streamlines import SIGNS, Direction
+from .._checks import check_choice, check_number
+from .._core.flow.streamlines import SIGNS, Direction
 
 Options: TypeAlias = Mapping[str, Any]  # keywords that have passed `checked_options`
 
@@ -129,7 +129,7 @@ def checked_options(options: Mapping[str, Any], known: type[FigureOptions]) -> d
 
     for name, value in given.items():
         if name in _RANGES and not (name == "linewidth" and isinstance(value, str) and value == "confidence"):
-            _check_range(name, value, *_RANGES[name])
+            check_number(name, value, *_RANGES[name], whole=name in ("n_neighbors", "ncols"))
         if name in ("layer", "vkey") and not isinstance(value, str):
             msg = f"`{name}` must be one name, not {value!r}. Draw several with one call each, on your own `ax`."
             raise TypeError(msg)
@@ -144,17 +144,3 @@ def checked_options(options: Mapping[str, Any], known: type[FigureOptions]) -> d
         )
         raise ValueError(msg)
     return given
-
-
-def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
-    """Refuse a value that is not among the choices."""
-    if value not in choices:
-        msg = f"`{name}` must be one of {list(choices)}, not {value!r}."
-        raise ValueError(msg)
-
-
-def _check_range(name: str, value: object, low: float, high: float) -> None:
-    whole = name in ("n_neighbors", "ncols")
-    if not (isinstance(value, Real) and low <= float(value) <= high and (isinstance(value, Integral) or not whole)):
-        msg = f"`{name}` must be a {'whole ' * whole}number from {low} to {high}, not {value!r}."
-        raise ValueError(msg)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from .._anndata.keys import read_column
 from .._anndata.store import read_flow
-from .._core.cellflow import CellFlow
-from .._core.field import MIN_CONFIDENCE, Frame
-from .._core.streamlines import Tracer
+from .._core.flow.cellflow import CellFlow
+from .._core.flow.field import MIN_CONFIDENCE, UnitBox
+from .._core.flow.streamlines import Tracer
 from ._colors import Coloring, as_categorical, read_colorings
 from ._options import Options
 
@@ -38,7 +38,7 @@ class Scene:
 
     positions: NDArray  # (n, 2 or 3), in the map's units
     components: list[int]  # the columns of the map that `positions` holds
-    frame: Frame
+    frame: UnitBox
     limits: NDArray  # (2, dims): where each axis starts and ends, in the map's units
     colorings: list[Coloring]
     subsets: list[Subset]
@@ -74,7 +74,7 @@ def read_scene(
         flow = _recomputed(flow)
     components = _components(options.get("components"), flow.positions.shape[1], max_dims)
     positions = flow.positions[:, components]
-    frame = Frame.around(positions)
+    frame = UnitBox.around(positions)
     colorings = read_colorings(adata, color, options)
 
     def subset(name: str, cells: NDArray) -> Subset:
@@ -159,7 +159,7 @@ def _in_groups(groups: Any, groupings: Sequence[tuple[str, NDArray, Sequence[str
     raise ValueError(msg)
 
 
-def _tracer(flow: CellFlow, components: list[int], frame: Frame, options: Options) -> Tracer:
+def _tracer(flow: CellFlow, components: list[int], frame: UnitBox, options: Options) -> Tracer:
     field = flow.field(
         components,
         frame=frame,
@@ -176,7 +176,7 @@ def _tracer(flow: CellFlow, components: list[int], frame: Frame, options: Option
     return replace(tracer, min_arrow_length=max(by_mass, np.percentile(lengths, cutoff_perc or 0)))
 
 
-def _limits(positions: NDArray, frame: Frame, options: Options) -> NDArray:
+def _limits(positions: NDArray, frame: UnitBox, options: Options) -> NDArray:
     low, high = positions.min(axis=0), positions.max(axis=0)
     longest = (high - low).max() or frame.size
     half = np.maximum(high - low, _MIN_SIDE * longest) / 2 + _MARGIN * longest

@@ -13,7 +13,7 @@ from matplotlib.collections import Collection, LineCollection
 from matplotlib.colors import to_rgba
 from numpy.typing import ArrayLike, NDArray
 
-from .._core.streamlines import Tracer, evenly_spaced, tangents
+from .._core.flow.streamlines import Tracer, evenly_spaced, tangents
 from ._arrowheads import Arrowheads, head_shape
 from ._colors import Coloring
 from ._dots import mark_scale

@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
-from .._core.matrices import dense
+from .._core.compute.matrices import dense
 
 
 def _checked_tensor(tensor: ArrayLike) -> NDArray:

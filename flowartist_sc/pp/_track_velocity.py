@@ -3,15 +3,15 @@
 import numpy as np
 from anndata import AnnData
 
+from .._anndata.calls import working_on
 from .._anndata.features import find_matrix, read_sample, reading, result_name
 from .._anndata.keys import VELOCITY
 from .._anndata.store import check_writable, writable
 from .._anndata.tracks import read_tracks
-from .._core.runtime import require_memory
+from .._core.compute.runtime import require_memory
+from .._core.multiway.features import log_scale
+from .._core.multiway.tracks import track_velocities
 from .._logging import HINT, log, warn
-from .._multiway.features import log_scale
-from .._multiway.tracks import track_velocities
-from ..tl._common import working_on
 
 
 def track_velocity(

@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
+from .._anndata.calls import working_on
 from .._anndata.coupled import NAME, default_layers, read_time, reading_layers, write_trees
 from .._anndata.features import name_list, result_name
 from .._anndata.guards import check_free
 from .._anndata.read import MIN_CELLS
 from .._anndata.store import check_writable, writable
-from .._checks import RandomState, make_generator
-from .._core.settings import check_integer
+from .._checks import RandomState, check_integer, make_generator
+from .._core.multiway.organize import organize
+from .._core.multiway.trees import MOST_FOLDERS
 from .._logging import HINT, log
-from .._multiway.organize import organize
-from .._multiway.trees import MOST_FOLDERS
-from ._common import working_on
 
 MOST_ROUNDS = 100
 

@@ -8,15 +8,16 @@ import torch
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from .._anndata.calls import input_params, method_params, working_with
 from .._anndata.features import result_name
 from .._anndata.guards import check_free
 from .._anndata.keys import VELOCITY
-from .._anndata.read import Request
+from .._anndata.read import InputKeys
 from .._anndata.store import check_writable, writable
-from .._checks import RandomState
-from .._core.anchors import anchor_diffusion_map, choose_anchors
-from .._core.settings import DIFFUSION_OPTIONS, check_integer, settings_for
-from ._common import job_for
+from .._checks import RandomState, check_integer, make_generator
+from .._core.graph.anchors import anchor_diffusion_map, choose_anchors
+from .._core.method import build_graph
+from .._core.settings import DIFFUSION_OPTIONS, settings_for
 
 EXACT_CELLS = 10_000
 
@@ -68,14 +69,18 @@ def flow_diffmap(
     key = result_name(key_added, "flow_diffmap")
     check_free(adata, "flow_diffmap", key, obsm=key_added or f"X_{key}", reads=(vkey, xkey, use_rep))
     settings = replace(settings_for(preset, options, DIFFUSION_OPTIONS), n_eigenvectors=max(2, n_comps))
-    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit=False)
-    with job_for("directed diffusion map", adata, request, settings, random_state, device) as job:
-        space = job.prepared.space
-        anchors = choose_anchors(space.points, job.rng, job.run, EXACT_CELLS)
+    inputs, rng = (
+        InputKeys(vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit=False),
+        make_generator(random_state),
+    )
+    with working_with("directed diffusion map", adata, inputs, settings, device) as (loaded, run):
+        cell_graph = build_graph(loaded.data, settings, rng, run)
+        anchors = choose_anchors(cell_graph.space.points, rng, run, EXACT_CELLS)
         diffusion = anchor_diffusion_map(
-            space.walk, anchors, n_comps, job.rng, renormalize=settings.renormalize, tolerance=1e-6
+            cell_graph.walk, anchors, n_comps, rng, renormalize=settings.renormalize, tolerance=1e-6
         )
+    params = input_params(adata, inputs, loaded, random_state) | method_params(settings, DIFFUSION_OPTIONS, cell_graph)
     target = writable(adata, copy=copy)
     target.obsm[key_added or f"X_{key}"] = anchors.weights @ diffusion.coordinates(t)
-    target.uns[key] = {"eigenvalues": diffusion.eigenvalues, "params": job.used(DIFFUSION_OPTIONS) | {"t": t}}
+    target.uns[key] = {"eigenvalues": diffusion.eigenvalues, "params": params | {"t": t}}
     return target if copy else None

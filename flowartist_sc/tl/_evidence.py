@@ -10,25 +10,26 @@ from anndata import AnnData
 from scipy.special import ndtr
 from scipy.stats import false_discovery_control
 
+from .._anndata.calls import working_with
 from .._anndata.keys import NAME, read_groups
-from .._anndata.read import Request
+from .._anndata.read import InputKeys
 from .._anndata.store import read_record, records
-from .._checks import RandomState, check_number
-from .._core.arrays import divide
-from .._core.runtime import require_memory
-from .._core.settings import Settings, check_integer
-from .._core.significance import flow_scores, p_values
-from .._core.transitions import crossing_z_scores, net_flow
-from ._common import job_for
+from .._checks import RandomState, check_integer, check_number, make_generator
+from .._core.compute.arrays import divide
+from .._core.compute.runtime import require_memory
+from .._core.flow.significance import flow_scores, p_values
+from .._core.flow.transitions import crossing_z_scores, net_flow
+from .._core.method import build_graph
+from .._core.settings import Settings
 
 
-def _request(adata: AnnData, key: str, inputs: dict[str, Any]) -> Request:
+def _input_keys(adata: AnnData, key: str, inputs: dict[str, Any]) -> InputKeys:
     """Read the data as the stored fit did, if there is one, except where `inputs` says otherwise."""
     if key == NAME and key not in records(adata):
-        return Request(**inputs)
-    stored = Request.from_params(read_record(adata, key)["params"])
+        return InputKeys(**inputs)
+    stored = InputKeys.from_params(read_record(adata, key)["params"])
     if inputs.keys() & {"vkey", "xkey"}:
-        stored = Request(use_rep=stored.use_rep, neighbors_key=stored.neighbors_key)
+        stored = InputKeys(use_rep=stored.use_rep, neighbors_key=stored.neighbors_key)
     if inputs.keys() & {"use_rep", "neighbors_key"}:
         stored = replace(stored, use_rep=None, neighbors_key=None)
     return replace(stored, **inputs)
@@ -77,8 +78,10 @@ def flow_test(
     require_memory(16 * n_nulls * (adata.n_vars + max(2000, 32 * n_groups)), f"{n_nulls:,} nulls", "Lower `n_nulls`.")
     # Velocities must not choose the cells or weigh the genes that judge them.
     settings = Settings(n_neighbors=n_neighbors, phase_weight=0, balance_genes=False)
-    with job_for("flow test", adata, _request(adata, key, inputs), settings, random_state, device) as job:
-        scores = flow_scores(job.prepared, groups.codes, n_groups, n_nulls, job.rng, job.run)
+    rng = make_generator(random_state)
+    with working_with("flow test", adata, _input_keys(adata, key, inputs), settings, device) as (loaded, run):
+        cell_graph = build_graph(loaded.data, settings, rng, run)
+        scores = flow_scores(cell_graph, groups.codes, n_groups, n_nulls, rng, run)
     columns = {"score": scores[:, 0], "null": scores[:, 1:].mean(axis=1), "pvalue": p_values(scores)}
     return pd.DataFrame(columns, index=groups.categories.rename(groupby))
 
@@ -123,12 +126,14 @@ def flow_transitions(
     groups, settings = read_groups(adata, groupby), Settings(n_neighbors=n_neighbors)
     names = groups.categories
     require_memory(64 * len(names) ** 2, f"A table of {len(names):,} groups", "Use fewer.")
-    with job_for("flow between groups", adata, _request(adata, key, inputs), settings, random_state, device) as job:
-        flow, error = net_flow(job.prepared, groups.codes, len(names))
-        z = crossing_z_scores(job.prepared, groups.codes, len(names), job.rng, job.run) * np.sign(flow)
+    rng = make_generator(random_state)
+    with working_with("flow between groups", adata, _input_keys(adata, key, inputs), settings, device) as (loaded, run):
+        cell_graph = build_graph(loaded.data, settings, rng, run)
+        flow, error = net_flow(cell_graph, groups.codes, len(names))
+        z = crossing_z_scores(cell_graph, groups.codes, len(names), rng, run) * np.sign(flow)
         pvalue = ndtr(-np.minimum(z, divide(np.abs(flow), error)))
-        if job.prepared.dataset.splicing:  # as on the map, a direction counts only where there is motion
-            at_rest = p_values(np.abs(flow_scores(job.prepared, groups.codes, len(names), 999, job.rng, job.run)))
+        if cell_graph.data.splicing:  # as on the map, a direction counts only where there is motion
+            at_rest = p_values(np.abs(flow_scores(cell_graph, groups.codes, len(names), 999, rng, run)))
             at_rest = false_discovery_control(at_rest)
             pvalue = np.maximum(pvalue, np.minimum.outer(at_rest, at_rest))
     if not return_uncertainty:

@@ -5,51 +5,38 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-import torch  # ahead of our own modules: its import inspects all that are loaded, and can crawl when deeply nested
+import torch
 from anndata import AnnData
 from numpy.typing import NDArray
 
+from .._anndata.calls import input_params, method_params, working_with
 from .._anndata.guards import check_free, witness
 from .._anndata.keys import NAME, VELOCITY, Keys, field_keys, layout_key, map_keys, read_layout
 from .._anndata.model import model_to_dict
-from .._anndata.read import Request
+from .._anndata.read import InputKeys, LoadedData
 from .._anndata.store import check_writable, writable, write_flow
-from .._checks import RandomState
-from .._core.fit import Fit, fit_field_on, fit_map
+from .._checks import RandomState, make_generator
+from .._core.method import LearnedFlow, learn_field, learn_map
 from .._core.settings import FIELD_OPTIONS, MAP_OPTIONS, settings_for
 from .._logging import HINT, WARNING, log
-from ._common import Job, job_for
 
 
-def _write(adata: AnnData, keys: Keys, job: Job, fit: Fit, params: dict[str, Any], *, copy: bool) -> AnnData | None:
-    space = job.prepared.space
-    record = {
-        "params": job.used(MAP_OPTIONS if fit.model else FIELD_OPTIONS) | params,
-        "history": fit.history,
-        "judge": job.source.judge,
-    }
-    if fit.model is not None:
-        record["model"] = model_to_dict(fit.model, job.source)
-    record |= witness(job.source, job.prepared.reductions["flow"].columns)
-    signature = space.parts["signature"] if "witness" in record else None
-    transitions, target = fit.walk.matrix(), writable(adata, copy=copy)
-    write_flow(
-        target,
-        keys,
-        fit.flow,
-        record,
-        {"speed": space.parts["speed"]},
-        new_layout=fit.model is not None,
-        signature=signature,
-    )
+def _write(
+    adata: AnnData, keys: Keys, loaded: LoadedData, learned: LearnedFlow, params: dict[str, Any], *, copy: bool
+) -> AnnData | None:
+    flow, cell_graph, history, model = learned
+    record = {"params": params, "history": history, "judge": loaded.judge}
+    record |= {"model": model_to_dict(model, loaded)} if model else {}
+    record |= witness(loaded.places.get("velocities"), loaded.genes, cell_graph.components.flow_reduction.columns)
+    _, _, speed, signature = cell_graph.components.flow
+    transitions, target = cell_graph.walk.matrix(), writable(adata, copy=copy)
+    checked = signature if "witness" in record else None
+    write_flow(target, keys, flow, record, {"speed": speed}, new_layout=model is not None, signature=checked)
     target.obsp[keys.of("transitions")] = transitions
-    if objection := replace(fit.flow, judge=job.source.judge).objection():
+    if objection := replace(flow, judge=loaded.judge).objection():
         log(WARNING, f"WARNING: {objection}")
-    added = f"obsm[{keys.layout!r}], " * (fit.model is not None) + f"obsm[{keys.arrows!r}]"
-    log(
-        HINT,
-        f"    added {added}, obs[{keys.of('confidence')!r}], obsp[{keys.of('transitions')!r}], uns[{keys.record!r}]",
-    )
+    added = f"obsm[{keys.layout!r}], " * bool(model) + f"obsm[{keys.arrows!r}], obs[{keys.of('confidence')!r}]"
+    log(HINT, f"    added {added}, obsp[{keys.of('transitions')!r}], uns[{keys.record!r}]")
     return target if copy else None
 
 
@@ -70,11 +57,43 @@ def flowartist(
     random_state: RandomState = 0,
     device: str | torch.device | None = None,
     copy: bool = False,
-    **options: Any,
+    balance_genes: bool | None = None,
+    unsmoothed_weight: float | None = None,
+    phase_weight: float | None = None,
+    kernel: Literal["adaptive", "fixed"] | None = None,
+    beta: float | None = None,
+    sigma: float | None = None,
+    shared_neighbors: bool | None = None,
+    renormalize: bool | None = None,
+    layout_beta_share: float | None = None,
+    n_eigenvectors: int | None = None,
+    time_weight: float | None = None,
+    bridge_gaps: bool | None = None,
+    cycle_weight: float | None = None,
+    graph_input: bool | None = None,
+    n_frequencies: int | None = None,
+    distances: Literal["geodesic", "diffusion"] | None = None,
+    stress: Literal["relative", "raw"] | None = None,
+    flow_loss: Literal["plain", "contrastive"] | None = None,
+    n_flow_neighbors: int | None = None,
+    distance_weight: float | None = None,
+    flow_weight: float | None = None,
+    smoothness_weight: float | None = None,
+    neighbor_weight: float | None = None,
+    repulsion: float | None = None,
+    clearance_weight: float | None = None,
+    ring_weight: float | None = None,
+    continuity_weight: float | None = None,
+    n_steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    anneal: bool | None = None,
+    finish_field: bool | None = None,
 ) -> AnnData | None:
     """Learn a map of the cells and a vector field on it, together.
 
-    Without velocities, they are estimated from the counts in private, as by `tl.velocity`.
+    Without velocities, they are estimated from the counts in private, as by `tl.velocity`. The other parameters
+    are the method's own options: `None` takes the preset's value.
 
     Parameters
     ----------
@@ -111,8 +130,6 @@ def flowartist(
         A torch device, such as "cuda". By default the CPU.
     copy
         Return a changed copy instead of writing to `adata`.
-    **options
-        The method's own options, such as `n_steps` or `beta`, which override the preset: see docs/method.md.
 
     Returns
     -------
@@ -130,19 +147,78 @@ def flowartist(
         The directed random walk, from before the embedding.
     `obsm["flowartist_cells"]`, `uns["flowartist"]`
         What plots and `tl.project` need; the parameters used, and the history of the losses.
+
+    Other Parameters
+    ----------------
+    balance_genes
+        Weigh down genes whose velocity is large for their spread.
+    unsmoothed_weight
+        Weight of the unsmoothed expression beside the smoothed, in finding neighbours.
+    phase_weight
+        Weight of the velocity's direction in finding neighbours. By default it is estimated.
+    kernel
+        Whether Eq. 3 has a bandwidth for each cell and unit velocities, or is as printed.
+    beta, sigma
+        Weight of direction, and bandwidth, in Eq. 3. By default they are estimated.
+    shared_neighbors
+        Weigh down edges whose ends share few neighbours.
+    renormalize
+        Take the eigenvectors of the random walk on P_sd, not those of P_sd itself.
+    layout_beta_share
+        Share of `beta` in the walk that the map follows.
+    n_eigenvectors
+        Size of the diffusion map.
+    time_weight
+        Stretch the map along the flow's time.
+    bridge_gaps
+        Keep the pieces of a trajectory in order across unsampled stretches.
+    cycle_weight
+        Enlarge a cycle that lies beneath larger variation.
+    graph_input
+        Let xi read the diffusion map, and start from classical scaling.
+    n_frequencies
+        Fourier features of psi; with 0 it reads the position itself.
+    distances
+        D_manifold in Eq. 4.
+    stress
+        Eq. 4 with a free scale and near pairs weighted up, or as printed.
+    flow_loss
+        Eq. 5, or the paper's alternative to it.
+    n_flow_neighbors
+        Take this many of a cell's likeliest next cells; with 0, draw one from the walk.
+    distance_weight, flow_weight, smoothness_weight
+        Weights of Eq. 4, of Eq. 5, and of the paper's Laplacian penalty on the field.
+    neighbor_weight, repulsion
+        Weight of the loss that keeps neighbourhoods, and the share of its repulsion.
+    clearance_weight, ring_weight, continuity_weight
+        Weights of the losses that keep streams apart, cycles open and trajectories whole.
+    n_steps, batch_size
+        Training steps, by default after the data's size and shape, and cells in each.
+    learning_rate
+        Adam's highest learning rate.
+    anneal
+        Let the learning rate rise briefly, and then fall to zero.
+    finish_field
+        Finish psi on the cells' drift.
     """
+    settings = settings_for(preset, {name: value for name, value in locals().items() if name in MAP_OPTIONS})
     check_writable(adata, copy=copy)
     keys = map_keys(key_added, vkey)
     check_free(adata, NAME, keys.record, obsm=keys.layout, reads=(vkey, xkey, use_rep))
     if (twin := ({keys.basis, f"X_{keys.basis}"} - {keys.layout}).pop()) in adata.obsm:
         msg = f"`obsm[{twin!r}]` is already the basis {keys.basis!r}. Choose another `key_added`."
         raise ValueError(msg)
-    options |= {} if n_neighbors is None else {"n_neighbors": n_neighbors}
-    settings = settings_for(preset, {"n_components": n_components, **options})
-    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit)
-    with job_for("FlowArtist map", adata, request, settings, random_state, device) as job:
-        fit = fit_map(job.prepared, settings, job.rng, job.run)
-    return _write(adata, keys, job, fit, {"preset": preset, "n_steps": len(fit.history["distance"])}, copy=copy)
+    inputs, rng = (
+        InputKeys(vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit),
+        make_generator(random_state),
+    )
+    with working_with("FlowArtist map", adata, inputs, settings, device) as (loaded, run):
+        learned = learn_map(loaded.data, settings, rng, run)
+    params = input_params(adata, inputs, loaded, random_state) | method_params(
+        settings, MAP_OPTIONS, learned.cell_graph
+    )
+    params |= {"preset": preset, "n_steps": len(learned.history["distance"])}
+    return _write(adata, keys, loaded, learned, params, copy=copy)
 
 
 def flow_field(
@@ -198,7 +274,13 @@ def flow_field(
     if layout.shape[1] < n_components or (len(layout) and not np.ptp(layout[:, :n_components], axis=0).any()):
         msg = f"`obsm[{keys.layout!r}]` must spread the cells over {n_components} columns."
         raise ValueError(msg)
-    request = Request(vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit)
-    with job_for(f"flow on {keys.basis!r}", adata, request, settings, random_state, device) as job:
-        fit = fit_field_on(layout[:, :n_components], job.prepared, settings, job.rng, job.run)
-    return _write(adata, keys, job, fit, {}, copy=copy)
+    inputs, rng = (
+        InputKeys(vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit),
+        make_generator(random_state),
+    )
+    with working_with(f"flow on {keys.basis!r}", adata, inputs, settings, device) as (loaded, run):
+        learned = learn_field(layout[:, :n_components], loaded.data, settings, rng, run)
+    params = input_params(adata, inputs, loaded, random_state) | method_params(
+        settings, FIELD_OPTIONS, learned.cell_graph
+    )
+    return _write(adata, keys, loaded, learned, params, copy=copy)

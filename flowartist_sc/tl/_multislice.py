@@ -1,28 +1,18 @@
 """The multislice graph of entities that are seen repeatedly."""
 
-from numbers import Real
-
-import numpy as np
 from anndata import AnnData
 
+from .._anndata.calls import working_on
 from .._anndata.features import find_matrix, read_points, result_name
 from .._anndata.guards import check_free
 from .._anndata.store import check_writable, writable
 from .._anndata.tracks import read_tracks
-from .._checks import RandomState, make_generator
-from .._core.runtime import require_memory
-from .._core.settings import check_integer
+from .._checks import RandomState, check_integer, check_positive, make_generator
+from .._core.compute.runtime import require_memory
+from .._core.multiway.multislice import multislice_kernel
 from .._logging import HINT, log
-from .._multiway.multislice import multislice_kernel
-from ._common import working_on
 
 BYTES_PER_NEIGHBOR = 150
-
-
-def _check_positive(name: str, value: object) -> None:
-    if not (isinstance(value, Real) and 0 < float(value) < np.inf):
-        msg = f"`{name}` must be a positive number, not {value!r}."
-        raise ValueError(msg)
 
 
 def multislice(
@@ -89,9 +79,9 @@ def multislice(
     check_integer("intraslice_knn", intraslice_knn, 1)
     check_integer("interslice_knn", interslice_knn, 1)
     check_integer("max_neighbors", max_neighbors, max(intraslice_knn, interslice_knn))
-    _check_positive("decay", decay)
+    check_positive("decay", decay)
     if epsilon is not None:
-        _check_positive("epsilon", epsilon)
+        check_positive("epsilon", epsilon)
     if n_pcs is not None:
         check_integer("n_pcs", n_pcs, 1)
     tracks, place = read_tracks(adata, slice_key, track_key, timed=False), find_matrix(adata, use_rep, "use_rep")

@@ -4,23 +4,20 @@ from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import torch
 from anndata import AnnData
 
+from .._anndata.calls import working_on
+from .._anndata.errors import naming_bad_values
 from .._anndata.guards import check_free
 from .._anndata.keys import NAME, match_genes
 from .._anndata.model import model_from_dict
-from .._anndata.query import adapted, find_query, match_query
-from .._anndata.read import naming_bad_values
+from .._anndata.query import adapted, find_query, match_flow, match_views, missing_genes, reference_genes
 from .._anndata.store import check_writable, read_record, record_keys, reference_movement, writable, write_flow
-from .._core import projection
-from .._core.blocks import take_rows
-from .._core.dataset import fitting_rows
-from .._core.model import place
-from .._core.novelty import at_reference_depth, cell_novelty, extra_noise, group_novelty
-from .._logging import warn
-from ._common import working_on
+from .._core.compute.blocks import take_rows
+from .._core.embed.novelty import cell_novelty, extra_noise, group_novelty
+from .._core.expression.components import fitting_rows
+from .._core.expression.scores import EXPRESSION, Scores, project_views
 
 OUTLIER_NOVELTY = 1.15
 
@@ -65,32 +62,38 @@ def project(
     if not query.n_obs:
         msg = "The query has no cells."
         raise ValueError(msg)
-    model = model_from_dict(record["model"])
-    keys = record_keys(key, record)
-    moved, found = reference_movement(reference, keys, record), find_query(query, record["model"])
+    stored, keys = record["model"], record_keys(key, record)
+    model, genes = model_from_dict(stored), reference_genes(stored)
+    moved, found = reference_movement(reference, keys, record), find_query(query, stored)
     check_free(query, NAME, keys.record, obsm=keys.layout, reads=[place.key for place in found.places.values()])
-    genes = query.var_names if "genes" in record["model"] else None
-    with working_on("projection", device) as run, naming_bad_values(query, found.places, genes):
+    with (
+        working_on("projection", device) as run,
+        naming_bad_values(query, found.places, query.var_names if len(genes) else None),
+    ):
         rows = fitting_rows(query.n_obs, query.n_vars or 1, np.random.default_rng(0))
-        samples = take_rows(found.matrices, rows, run)
-        reductions, values, missing = match_query(query, found, samples, record["model"], model)
-        reductions = at_reference_depth(model, reductions, samples, run)
-        parts = projection.project(found.matrices, reductions, run)
-        flow, distance = place(model, parts, run), cell_novelty(model, parts, run)
-        if "unsmoothed" in values and "positions" not in reductions and model.reductions["positions"].log:
-            counts, source = samples["unsmoothed"], found.places["unsmoothed"]
-            columns = match_genes(pd.Index(record["model"]["genes"], dtype=object), query.var_names)
-            smoothed = model.reductions["positions"]
-            smoothed, _ = adapted(smoothed, columns[smoothed.columns], counts, source)
-            distance = np.maximum(distance, group_novelty(model, parts, counts, rows, smoothed, run))
-    distance = distance / extra_noise(reductions, values)
-    if len(missing):
-        warn(
-            f"The query lacks {len(missing)} of the reference's genes, such as {missing[:5].tolist()}; using the rest."
+        samples = dict(zip(found.views, take_rows([*found.views.values()], rows, run), strict=True))
+        reductions, values = match_views(query, found, samples, stored, model, run)
+        has_velocities = found.velocities is not None
+        flow_reduction = (
+            match_flow(query, stored, model.flow_reduction, reductions["positions"]) if has_velocities else None
         )
+        views, flow_space = project_views(found.views, reductions, run, flow_reduction, found.velocities)
+        views |= {"heading": Scores(flow_space.heading)} if flow_reduction else {}
+        flow, distance = model.place(views, run), cell_novelty(model, views, run)
+        if "unsmoothed" in values and "positions" not in views and (smoothed := model.reductions["positions"]).log:
+            counts, columns = samples["unsmoothed"], match_genes(genes, query.var_names)[smoothed.columns]
+            smoothed, _ = adapted(smoothed, columns, counts, found.places["unsmoothed"])
+            distance = np.maximum(
+                distance, group_novelty(model, views["unsmoothed"].values, counts, rows, smoothed, run)
+            )
+    distance = distance / extra_noise(reductions, values)
+    read = [model.reductions[view] for view in EXPRESSION if view in views] + [model.flow_reduction] * bool(
+        flow_reduction
+    )
+    missing = missing_genes(query, genes, read)
     outlier = distance > OUTLIER_NOVELTY
     flow = replace(flow, confidence=np.asarray(flow.confidence) * ~outlier)
-    stored = {**deepcopy(dict(record)), "missing_genes": np.asarray(missing, dtype=object)}
+    record = {**deepcopy(dict(record)), "missing_genes": np.asarray(missing, dtype=object)}
     target = writable(query, copy=copy)
-    write_flow(target, keys, flow, stored, {"novelty": distance, "outlier": outlier}, new_layout=True, moved=moved)
+    write_flow(target, keys, flow, record, {"novelty": distance, "outlier": outlier}, new_layout=True, moved=moved)
     return target if copy else None

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._anndata.keys import by_cell
 from .._anndata.store import read_flow
-from .._core.field import MIN_CONFIDENCE
-from .._core.streamlines import SIGNS, Direction, Tracer
+from .._checks import check_choice, check_number
+from .._core.flow.field import MIN_CONFIDENCE
+from .._core.flow.streamlines import SIGNS, Direction, Tracer
 from .._logging import warn
 
 _STEERING = 1.4  # firmer than for streamlines, where another line takes over when one slips off its branch
@@ -57,12 +58,9 @@ def trace(
     >>> paths = fa.tl.trace(adata, adata.obs["clusters"] == "Ngn3 high EP")
     >>> fa.pl.flowartist_stream(adata, paths=paths[::20])
     """
-    if direction not in SIGNS:
-        msg = f"`direction` must be one of {list(SIGNS)}, not {direction!r}."
-        raise ValueError(msg)
-    if not (0 <= min_confidence <= 1 and 0 < max_length <= 100):
-        msg = f"`min_confidence` lies in [0, 1] and `max_length` in (0, 100], not {min_confidence} and {max_length}."
-        raise ValueError(msg)
+    check_choice("direction", direction, SIGNS)
+    check_number("min_confidence", min_confidence, 0, 1)
+    check_number("max_length", max_length, 0.005, 100)
     cells = _cell_indices(adata, start)
     field = (flow := read_flow(adata, basis, vkey)).field()
     tracer = Tracer(field, direction, min_confidence, max_length=max_length, steering=_STEERING, edge_steering=1)

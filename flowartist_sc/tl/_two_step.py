@@ -5,16 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from anndata import AnnData
 
+from .._anndata.calls import working_on
 from .._anndata.features import find_matrix, name_list, read_points, result_name
 from .._anndata.guards import check_free
 from .._anndata.read import MIN_CELLS
 from .._anndata.store import check_writable, writable
 from .._anndata.two_step import read_query_view, read_two_step, two_step_record
-from .._checks import RandomState, make_generator
-from .._core.settings import check_integer
+from .._checks import RandomState, check_integer, make_generator
+from .._core.multiway.two_step import fit_two_step
 from .._logging import HINT, log
-from .._multiway.two_step import fit_two_step
-from ._common import working_on
 
 NAME = "two_step"
 

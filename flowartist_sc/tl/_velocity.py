@@ -5,14 +5,15 @@ from typing import Literal
 import torch
 from anndata import AnnData
 
-from .._anndata.estimate import estimate, find_pair, stored_pairs
+from .._anndata.calls import working_on
+from .._anndata.errors import naming_bad_values
 from .._anndata.keys import VELOCITY, check_name
-from .._anndata.read import Request, naming_bad_values, read_neighborhood
-from .._anndata.splicing import select_genes
+from .._anndata.pairs import find_pair
+from .._anndata.read import InputKeys, read_neighborhood
 from .._anndata.store import check_writable, writable
-from .._anndata.store_estimate import estimate_keys, estimated_layers, layer_signatures, write_estimate
+from .._anndata.store_estimate import estimate_keys, estimated_layers, layer_signatures, stored_pairs, write_estimate
+from .._core.velocity.estimate import estimate, select_genes
 from .._logging import HINT, log
-from ._common import working_on
 
 
 def velocity(
@@ -59,18 +60,18 @@ def velocity(
     """
     check_writable(adata, copy=copy)
     check_name(key_added)
-    request = Request(key_added, use_rep=use_rep, neighbors_key=neighbors_key, counts=counts)
-    near, places = read_neighborhood(adata, request)
-    request, earlier = request.as_integrated(adata), stored_pairs(adata, key_added)
+    inputs = InputKeys(key_added, use_rep=use_rep, neighbors_key=neighbors_key, counts=counts)
+    near, places = read_neighborhood(adata, inputs)
+    inputs, earlier = inputs.as_integrated(adata), stored_pairs(adata, key_added)
     pair = earlier[0] if earlier and not earlier[0].smoothed else find_pair(adata, near)
     keys = estimate_keys(adata, key_added, pair)
     with working_on("velocities", device) as run, naming_bad_values(adata, places | pair.places, adata.var_names):
-        found = estimate(adata, select_genes(adata, pair, run, is_counts=counts), near, run)
+        found = estimate(given := pair.read(adata), select_genes(given, run, is_counts=counts), near, run)
         layers = estimated_layers(adata, keys, found, run)
         signatures = layer_signatures(found, layers, run)
     target = writable(adata, copy=copy)
     write_estimate(
-        target, keys, found, layers, signatures, {"use_rep": request.use_rep, "neighbors_key": request.neighbors_key}
+        target, keys, found, layers, signatures, {"use_rep": inputs.use_rep, "neighbors_key": inputs.neighbors_key}
     )
     log(HINT, f"    added the layers {list(layers)}, and var[{f'{key_added}_genes'!r}]")
     return target if copy else None

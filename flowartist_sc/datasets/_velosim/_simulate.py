@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from ..._checks import RandomState, check_count, check_number, make_generator
+from ..._checks import RandomState, check_integer, check_number, make_generator
 from .._common import assemble
 from ._backbone import CYCLE, FactorModel, Segment, cycle_segment, parse_tree, tree_segments
 from ._kinetics import State, empty_state, integrate
@@ -121,11 +121,11 @@ def velosim(
     defaults = _DEFAULTS[kind]
     static_sd = defaults.static_sd if static_sd is None else static_sd
     n_unstable = defaults.n_unstable if n_unstable is None else n_unstable
-    check_count("n_obs", n_obs, low=_MIN_PERIOD)
-    check_count("n_vars", n_vars, low=1)
-    check_count("n_unstable", n_unstable, low=0)
-    check_count("n_factors", n_factors, low=1)
-    check_count("n_dynamic_factors", n_dynamic_factors, low=0, high=n_factors)
+    check_integer("n_obs", n_obs, low=_MIN_PERIOD)
+    check_integer("n_vars", n_vars, low=1)
+    check_integer("n_unstable", n_unstable, low=0)
+    check_integer("n_factors", n_factors, low=1)
+    check_integer("n_dynamic_factors", n_dynamic_factors, low=0, high=n_factors)
     check_number("static_sd", static_sd, low=0)
     check_number("effect_probability", effect_probability, low=0, high=1)
     check_number("burstiness", burstiness, low=0, high=10)
@@ -197,9 +197,9 @@ def _resolve_layout(kind: str, n_obs: int, **given: Any) -> dict[str, Any]:
             raise ValueError(msg)
         layout[name] = value
     if "n_cycle" in layout:
-        check_count("n_cycle", layout["n_cycle"], low=_MIN_PERIOD, high=n_obs)
+        check_integer("n_cycle", layout["n_cycle"], low=_MIN_PERIOD, high=n_obs)
     if "n_second_lap" in layout:
-        check_count("n_second_lap", layout["n_second_lap"], low=0, high=layout.get("n_cycle", n_obs) - _MIN_PERIOD)
+        check_integer("n_second_lap", layout["n_second_lap"], low=0, high=layout.get("n_cycle", n_obs) - _MIN_PERIOD)
     return layout
 
 

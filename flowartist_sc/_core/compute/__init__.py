@@ -1,0 +1,1 @@
+"""Threads, devices, and passes over gene-sized matrices in memory, on disk or in dask."""

@@ -1,0 +1,1 @@
+"""What a matrix holds, and its reduction from genes to a few dozen components."""
