@@ -56,7 +56,7 @@ def test_gradients_are_finite_when_all_cells_coincide():
     field = torch.ones(8, 2)
     total = losses.neighbor_loss(centers, steps) + losses.plain_flow_loss(steps, field)
     total = total + losses.contrastive_flow_loss(centers, steps, field)
-    total = total + losses.cycle_loss(centers, torch.ones(8, 3))
+    total = total + losses.cycle_loss(centers, torch.ones(3, 8) / 8)
     total = total + losses.clearance_loss(losses.distances(centers, centers), torch.ones(8, 8))
     total = total + losses.relative_stress(losses.distances(centers, centers), torch.ones(8, 8))
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(total, [centers, steps]))

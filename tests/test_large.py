@@ -5,13 +5,11 @@ import threading
 import time
 import tracemalloc
 from functools import partial
-from types import SimpleNamespace
 
 import anndata as ad
 import dask.array as da
 import matplotlib.pyplot as plt
 import numpy as np
-import psutil
 import pytest
 import scipy.sparse as sp
 import torch
@@ -177,18 +175,13 @@ def test_ctrl_c_stops_a_fit_and_changes_nothing():
     assert (snapshot(circle), torch.get_num_threads()) == (before, threads)
 
 
-def test_impossible_memory_is_refused_before_anything_is_read(monkeypatch):
+def test_impossible_memory_is_refused_before_anything_is_read():
     def never(block):
         raise AssertionError
 
     layer = da.zeros((2_000_000, 10), chunks=(500_000, 10)).map_blocks(never, meta=np.empty((0, 0)))
     with pytest.raises(MemoryError, match=r"would need about [\d,]+ GB.* Lower `n_neighbors=100000`"):
         fa.tl.flowartist(ad.AnnData(layer, layers={"velocity": layer}), n_neighbors=100_000)
-
-    counts = da.zeros((2_000_000, 2000), chunks=(500_000, -1)).map_blocks(never, meta=np.empty((0, 0)))
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=12e9))
-    with pytest.raises(MemoryError, match="Estimating velocities for 2,000,000 cells would need about 16 GB"):
-        fa.tl.flowartist(ad.AnnData(layers=dict.fromkeys(COUNTS, counts)))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

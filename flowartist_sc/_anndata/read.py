@@ -156,7 +156,7 @@ def _estimated_data(
             [place.read(adata) for place in smoothed.places.values()] if smoothed else [],
         )
         selection = select_genes(counts, run, wanted=subset, is_counts=keys.counts)
-        _, splicing, _, scores = estimate(counts, selection, near, run, averages)
+        _, splicing, graph, scores = estimate(counts, selection, near, run, averages)
     genes, raw = selection.genes, layers.find_unsmoothed(adata, pair.spliced[0]) if pair.smoothed else pair.spliced[0]
     places |= {"unsmoothed": raw} if raw else {}
     data = VelocityData(
@@ -168,6 +168,7 @@ def _estimated_data(
         scores,
         near,
         splicing,
+        graph,
     )
     if not stored:
         others = [key for key in names(adata.layers) if "velo" in key.lower()]

@@ -1,6 +1,7 @@
 """Write our estimate of the velocities in the form that scVelo and CellRank read, and know it again."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from .._core.compute.arrays import edge_matrix
 from .._core.compute.blocks import materialized, take_rows
-from .._core.compute.matrices import Derived, Matrix, dense
+from .._core.compute.matrices import Derived, Matrix, OnDemand, dense, some_genes
 from .._core.compute.runtime import Runtime, require_memory
 from .._core.compute.tasks import needs_dask
 from .._core.expression.signature import signature, witness_genes
@@ -93,16 +94,20 @@ def _among_all_genes(genes: NDArray, n_genes: int, values: Matrix) -> NDArray:
 def estimated_layers(adata: AnnData, keys: EstimateKeys, found: Estimate, run: Runtime) -> dict[str, Matrix]:
     """Compute the layers for all genes of the object. They are dask arrays if the counts are."""
     selection, n_genes = found.selection, adata.n_vars
-    if not needs_dask(found.splicing.spliced):
+    if not needs_dask(*selection.spliced.terms):
         n_bytes = adata.n_obs * n_genes * (4 if found.graph is None else 16)
         require_memory(n_bytes, f"Dense layers of {n_genes:,} genes", "Keep fewer genes, or use dask layers.")
-    spread = partial(_among_all_genes, selection.genes, n_genes)
-    layers = {keys.velocities: Derived(spread, [found.splicing.velocities], n_genes)}
+    splicing = found.splicing
+    layers: dict[str, Matrix] = {}
     if found.graph is not None:
-        smoothed = found.splicing.matrices
-        if len(selection.genes) < n_genes:
-            smoothed = selection.averages(np.arange(n_genes), found.graph, run)
+        smoothed = splicing.matrices
+        if len(selection.genes) < n_genes or isinstance(splicing.spliced, OnDemand):
+            smoothed = selection.averages(np.arange(n_genes), found.graph, run, whole=True)
+            spliced, unspliced = (some_genes([matrix], selection.genes) for matrix in smoothed)
+            splicing = replace(splicing, spliced=spliced, unspliced=unspliced)
         layers |= {keys.spliced: smoothed[0], keys.unspliced: smoothed[1]}
+    spread = partial(_among_all_genes, selection.genes, n_genes)
+    layers = {keys.velocities: Derived(spread, [splicing.velocities], n_genes), **layers}
     return {key: materialized(layer, run, "writing layers") for key, layer in layers.items()}
 
 

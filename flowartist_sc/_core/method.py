@@ -18,7 +18,6 @@ from .expression.scores import Scores, View
 from .flow.cellflow import CellFlow, pooled_arrows
 from .flow.cells import CellGraph, VelocityData, connect_cells, reduce_genes
 from .flow.drift import gather_evidence
-from .graph.anchors import choose_anchors
 from .settings import Settings
 
 
@@ -95,7 +94,7 @@ def learn_field(
     """Learn only the field, on a layout that is given: steps 1 to 3, 6 and 7."""
     cell_graph, centred = build_graph(data, settings, rng, run), layout - layout.mean(axis=0)
     scaled = centred / rms(centred)
-    evidence = gather_evidence(cell_graph, scaled, choose_anchors(cell_graph.space.points, rng, run), run)
+    evidence = gather_evidence(cell_graph, scaled, cell_graph.anchors(rng, run), run)
     psi = new_field(layout.shape[1], settings.n_frequencies, rng).to(run.device)
     history = fit_field(psi, scaled, pooled_arrows(scaled, evidence.drift), rng, run)
     arrows = psi.evaluate(scaled, run)

@@ -26,7 +26,7 @@ class Settings:
     layout_beta_share: float = 1 / 6
     n_eigenvectors: int = 32
     # the flow's say in the layout
-    time_weight: float = 1.65
+    time_weight: float = 1.5
     bridge_gaps: bool = True
     cycle_weight: float = 4.0
     # networks
@@ -38,13 +38,13 @@ class Settings:
     stress: Literal["relative", "raw"] = "relative"
     flow_loss: Literal["plain", "contrastive"] = "plain"
     n_flow_neighbors: int = 0
-    distance_weight: float = 0.35
+    distance_weight: float = 0.37
     neighbor_weight: float = 1.0
     repulsion: float | None = None
     flow_weight: float = 1.0
     clearance_weight: float = 0.6
     ring_weight: float = 0.48
-    continuity_weight: float = 0.2
+    continuity_weight: float = 0.3
     smoothness_weight: float = 0.0
     # training
     n_steps: int | None = None

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from .arrays import row_slices, stack
-from .matrices import Matrix, dense, row_major, sources
+from .matrices import Derived, Matrix, OnDemand, dense, row_major, sources
 from .runtime import Runtime
 from .tasks import chunk_tasks, compute_chunks, needs_dask
 
@@ -66,9 +66,14 @@ def take_rows(matrices: Sequence[Matrix], rows: NDArray, run: Runtime) -> Sequen
     """Read the given rows (ascending) of each matrix, in one pass. The result may be the matrix itself."""
     chosen = np.zeros(matrices[0].shape[0], dtype=bool)
     chosen[rows] = True
-    if all(isinstance(matrix, np.ndarray) or sp.issparse(matrix) for matrix in matrices):
-        return run.map(lambda matrix: dense(matrix if chosen.all() else matrix[rows]), matrices, "sampling")
-    return stack(map_chunks(_chosen_rows, [chosen, *matrices], run, "sampling"))
+    is_near = [all(isinstance(m, np.ndarray | OnDemand) or sp.issparse(m) for m in sources(each)) for each in matrices]
+    near, far = ([each for each, flag in zip(matrices, is_near, strict=True) if flag == side] for side in (True, False))
+    taken = run.map(
+        lambda matrix: matrix if chosen.all() and isinstance(matrix, np.ndarray) else matrix[rows], near, "sampling"
+    )
+    in_memory = (materialized(each, run, "sampling") if isinstance(each, Derived) else dense(each) for each in taken)
+    on_disk = iter(stack(map_chunks(_chosen_rows, [chosen, *far], run, "sampling")) if far else ())
+    return [next(in_memory if flag else on_disk) for flag in is_near]
 
 
 def row_numbers(matrix: Matrix) -> NDArray:

@@ -1,5 +1,6 @@
 """The forms that a gene-sized matrix can take, and how to get plain rows out of each."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -46,6 +47,15 @@ class Derived:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         return self.function(*self.matrices)
+
+
+class OnDemand(ABC):
+    """A matrix whose rows are computed when they are asked for, which is too slow to do for all."""
+
+    shape: tuple[int, int]
+
+    @abstractmethod
+    def __getitem__(self, rows: NDArray) -> NDArray: ...
 
 
 def _scaled_sum(genes: NDArray, scale: NDArray, *terms: Matrix) -> NDArray:

@@ -21,15 +21,6 @@ def needs_dask(*matrices: Matrix) -> bool:
     return any(map(is_dask, sources(*matrices)))
 
 
-def on_cluster(matrix: Matrix) -> bool:
-    """Whether work on the matrix would run on a `distributed` cluster."""
-    if not needs_dask(matrix):
-        return False
-    import dask
-
-    return dask.config.get("scheduler", None) == "dask.distributed"
-
-
 @contextmanager
 def sending_arrays() -> Iterator[None]:
     """Send arrays to a cluster inside the tasks, though it advises scattering: that would lose them with a worker."""

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-CLOSE = 1 / 4  # width of the Cauchy kernel; the map grows or shrinks around it as it needs
+CLOSE = 0.25  # width of the Cauchy kernel; the map grows or shrinks around it as it needs
 CLEARANCE = 0.3  # of a pair's target distance
 SAME_STREAM = 0.1  # target distance up to which cells may coincide
 
@@ -44,15 +44,13 @@ def clearance_loss(drawn: Tensor, target: Tensor) -> Tensor:
 
 
 def cycle_loss(centers: Tensor, cycle: Tensor) -> Tensor:
-    """Log of the Procrustes disparity between a ring and its members. `cycle` (b, 3) is the ring, and membership."""
-    ring, membership = cycle[:, :2], cycle[:, 2]
-    weights = membership / (membership.sum() + 1e-6)
-    centers, ring = centers - weights @ centers, ring - weights @ ring
-    covariance = (centers.T * weights) @ ring
-    (a, b), (_, d) = covariance.T @ covariance
-    explained = a + d + 2 * ((a * d - b * b).relu() + 1e-12).sqrt()  # the squared sum of the two singular values
-    total = (weights @ centers.square()).sum() * (weights @ ring.square()).sum()
-    return membership.mean() * (1.1 - explained / (total + 1e-4)).log()
+    """Log of the Procrustes disparity between a ring and its members on the map.
+
+    The rows of `cycle` (3, b) are the members' weights, which sum to one, and the weighted, standardised ring.
+    """
+    mean, covariance = (cycle @ centers).split([1, 2])
+    variance = (cycle[0] @ (centers - mean).square()).sum() + 1e-4
+    return (1.1 - torch.linalg.svdvals(covariance).sum().square() / variance).log()
 
 
 def neighbor_loss(centers: Tensor, steps: Tensor, repulsion: float = 1) -> Tensor:

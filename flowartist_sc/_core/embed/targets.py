@@ -11,7 +11,7 @@ from ..compute.runtime import Runtime
 from ..flow.bridges import find_bridges
 from ..flow.cells import CellGraph
 from ..flow.course import Course, anchor_course, anchor_motion
-from ..graph.anchors import Anchors, anchor_diffusion_map, anchor_edge_lengths, choose_anchors
+from ..graph.anchors import Anchors, anchor_diffusion_map, anchor_edge_lengths
 from ..graph.cycles import Cycle
 from ..graph.diffusion import DiffusionMap
 from ..graph.geodesics import Geodesics, geodesics, spread_landmarks
@@ -57,7 +57,7 @@ def _motion_and_edges(
 
 def find_targets(cell_graph: CellGraph, settings: Settings, rng: np.random.Generator, run: Runtime) -> Targets:
     """Compute the diffusion map and the shortest paths, and stretch those along the time of cells that move."""
-    anchors = choose_anchors(cell_graph.space.points, rng, run)
+    anchors = cell_graph.anchors(rng, run)
     # A map must hold a cell near those behind it too, so it follows a gentler walk than the one that is exported.
     walk = cell_graph.walk.tempered(settings.layout_beta_share)
     diffusion_rng, motion_rng, path_rng = rng.spawn(3)
@@ -78,7 +78,9 @@ def find_targets(cell_graph: CellGraph, settings: Settings, rng: np.random.Gener
     width = float(np.interp(paths.elongation, ELONGATED, [1, 0]))
     if stretch := settings.time_weight * width * course.share:
         paths = paths.stretched(course.time, stretch)
-    return Targets(anchors, diffusion, paths, course if width else course._replace(cycles=[]))
+    return Targets(
+        anchors, diffusion, paths, course._replace(cycles=[cycle.evened() for cycle in course.cycles if width])
+    )
 
 
 def hidden_motion(cell_graph: CellGraph, targets: Targets, settings: Settings) -> NDArray | None:

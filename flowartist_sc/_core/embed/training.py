@@ -1,8 +1,6 @@
 """Train xi and psi together, and finish psi on the cells' drift."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
-from operator import add
 
 import numpy as np
 import torch
@@ -10,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from ..compute.arrays import rms
+from ..compute.arrays import divide, rms
 from ..compute.runtime import Runtime
 from ..graph.kernel import Walk
 from ..settings import Settings
@@ -20,6 +18,7 @@ from .optimizer import History, minimize, one_cycle
 from .targets import ELONGATED, Targets
 
 HOPS_PER_BATCH = 64
+RING_CONTINUITY = 12  # paths round a small ring have few hops, so a tear shows less in them
 
 
 def _batches(n_cells: int, size: int, rng: np.random.Generator) -> Iterator[NDArray]:
@@ -35,7 +34,7 @@ def flow_neighbors(walk: Walk, cells: NDArray, n_best: int, rng: np.random.Gener
     if n_best:
         places = np.argsort(-probabilities, axis=1)[:, :n_best]
     else:
-        cumulative = probabilities.cumsum(axis=1)
+        cumulative = np.sqrt(probabilities).cumsum(axis=1)  # flattened, or neighbourhoods curl up into beads
         places = (cumulative < rng.random((len(cells), 1)) * cumulative[:, -1:]).sum(axis=1, keepdims=True)
     return walk.graph.neighbors[cells[:, None], places]
 
@@ -44,16 +43,26 @@ def _radius(points: Tensor) -> float:
     return float(torch.linalg.vector_norm(points - points.mean(dim=0))) / len(points) ** 0.5 or 1.0
 
 
+def _standardised(ring: NDArray, membership: NDArray) -> NDArray:
+    """Prepare a batch of a cycle for `losses.cycle_loss`."""
+    weights = divide(membership, membership.sum())
+    ring = ring - weights @ ring
+    ring = weights * ring / (np.sqrt(weights @ np.abs(ring) ** 2) or 1)
+    return np.array([weights, ring.real, ring.imag])
+
+
 def _loss_weights(settings: Settings, targets: Targets) -> dict[str, float]:
     """Weigh the losses, and leave out those that are not worth their time."""
-    elongation = targets.paths.elongation
+    paths = targets.paths
+    is_ring = any(cycle.membership.mean() > 0.9 and cycle.thinness == 1 for cycle in targets.course.cycles)
     weights = {
         "distance": settings.distance_weight,
         "neighbors": settings.neighbor_weight,
         "flow": settings.flow_weight,
-        "clearance": settings.clearance_weight * min(1, targets.paths.stretch),
-        "cycles": settings.ring_weight * bool(targets.course.cycles),
-        "continuity": settings.continuity_weight * elongation * (elongation > ELONGATED[0]),
+        "clearance": settings.clearance_weight * min(1, paths.stretch),
+        "cycles": settings.ring_weight * sum(cycle.membership.mean() for cycle in targets.course.cycles),
+        "continuity": settings.continuity_weight
+        * (paths.elongation * (paths.elongation > ELONGATED[0]) + RING_CONTINUITY * is_ring),
         "smoothness": settings.smoothness_weight,
     }
     return {name: weight for name, weight in weights.items() if weight or name in ("distance", "flow")}
@@ -95,10 +104,15 @@ def train_together(
     stress = losses.relative_stress if settings.stress == "relative" else losses.raw_stress
     repulsion, hops = settings.repulsion_for(len(features)), targets.paths.hops
     n_hops = HOPS_PER_BATCH if "continuity" in weights else 0
-    rings = [
-        targets.anchors.weights @ np.column_stack([cycle.ring.real, cycle.ring.imag, cycle.membership])
-        for cycle in targets.course.cycles
-    ]
+    rings = [(targets.anchors.weights @ ring, members[targets.anchors.home]) for ring, members in targets.course.cycles]
+    sizes = np.array([members.sum() for _, members in rings])
+
+    def cycle_loss(centers: Tensor, cells: NDArray) -> Tensor:
+        each = (
+            losses.cycle_loss(centers, run.tensor(_standardised(ring[cells], members[cells])))
+            for ring, members in rings
+        )
+        return torch.stack([*each]) @ run.tensor(sizes / sizes.sum())
 
     def next_losses() -> dict[str, Tensor]:
         cells = next(batches)
@@ -122,7 +136,7 @@ def train_together(
                 else losses.contrastive_flow_loss(centers, steps, field)
             ),
             "clearance": lambda: losses.clearance_loss(drawn, target),
-            "cycles": lambda: reduce(add, (losses.cycle_loss(centers, run.tensor(ring[cells])) for ring in rings)),
+            "cycles": lambda: cycle_loss(centers, cells),
             "continuity": lambda: losses.continuity_loss(hop_ends - hop_starts),
             "smoothness": lambda: losses.smoothness_loss(
                 field, psi(seen[len(cells) :][: neighbors.size]).view(steps.shape)

@@ -16,7 +16,7 @@ Judge = Literal["velocities", "counts", "audit"]
 NOTEWORTHY_CONTRADICTION = 0.05
 
 POOL = 100
-POOL_NODES = 8000
+POOL_NODES = 4000
 
 
 def pooled_arrows(positions: NDArray, drift: NDArray) -> NDArray:
@@ -28,7 +28,7 @@ def pooled_arrows(positions: NDArray, drift: NDArray) -> NDArray:
     tree = KDTree(nodes)
     home = tree.query(positions, workers=-1)[1]
     sums = np.column_stack([np.bincount(home, column, len(nodes)) for column in (*drift.T, norm(drift))])
-    k = int(np.clip(len(nodes) // 8, min(5, len(nodes)), POOL))
+    k = int(np.clip(len(nodes) // 8, min(5, len(nodes)), POOL * max(len(nodes) / len(positions), 0.5)))
     lengths, near = tree.query(nodes, np.arange(1, k + 1), workers=-1)
     width = np.minimum(lengths[:, -1], 8 * lengths[:, k // 8])  # a small island must not take on the mainland's flow
     weights = np.exp(-2 * (lengths / np.maximum(width, 1e-3 * lengths[:, -1] + 1e-150)[:, None]) ** 2)

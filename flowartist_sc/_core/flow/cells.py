@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from ..compute.arrays import norm, unit
@@ -14,13 +15,17 @@ from ..compute.matrices import Matrix
 from ..compute.runtime import Runtime
 from ..expression.components import Reduction, fit_flow, fit_geometry, fit_representation, fitting_rows
 from ..expression.faults import check_values
-from ..expression.scores import FlowSpace, Scores, View, project_views
+from ..expression.scores import FlowSpace, Scores, View, project_view, project_views
 from ..expression.values import Kind, ValueHints, read_values
+from ..graph.anchors import Anchors, choose_anchors
+from ..graph.edges import Graph
 from ..graph.kernel import Walk, edge_cosines, flashlight_walk
 from ..graph.phase_space import PhaseSpace, phase_space
 from ..settings import Settings
 from ..velocity.inputs import Neighborhood
+from ..velocity.moments import SampledMoments, neighbor_means
 from ..velocity.votes import Splicing
+from .extension import extended, regressed
 
 PROBE_CELLS = 1000
 
@@ -30,7 +35,7 @@ class VelocityData(NamedTuple):
 
     The `hints` are about the positions, which may be averages of the `unsmoothed` expression.
     Whoever has the `unsmoothed_scores` already passes them on. The neighbourhood, `near`, decides who is near whom.
-    With `splicing`, the evidence for the arrows comes from those counts.
+    With `splicing`, the evidence for the arrows comes from those counts. Our own estimate has its `averaging_graph`.
     """
 
     positions: Matrix
@@ -41,6 +46,7 @@ class VelocityData(NamedTuple):
     unsmoothed_scores: tuple[Reduction, Scores] | None = None
     near: Neighborhood = Neighborhood()
     splicing: Splicing | None = None
+    averaging_graph: Graph | sp.csr_matrix | None = None
 
     @property
     def views(self) -> dict[View, Matrix]:
@@ -58,7 +64,10 @@ class Probe(NamedTuple):
 
 
 class Components(NamedTuple):
-    """The `kind` of the positions, the reductions that were fitted, and what they make of every cell."""
+    """The `kind` of the positions, the reductions that were fitted, and what they make of every cell.
+
+    If only a sample of the cells has velocities of its own, those are the `anchors`.
+    """
 
     kind: Kind
     reductions: dict[View, Reduction]
@@ -66,6 +75,7 @@ class Components(NamedTuple):
     views: dict[View, Scores]
     flow: FlowSpace
     probe: Probe
+    anchors: Anchors | None
 
 
 @dataclass(frozen=True)
@@ -82,11 +92,16 @@ class CellGraph:
     flow_positions: NDArray
     spliced_positions: NDArray
     walk: Walk
+    fixed_anchors: Anchors | None = None
 
     @property
     def heading(self) -> NDArray:
         """Each cell's unit velocity (n, d) among the `flow_positions`."""
         return self.components.flow.heading
+
+    def anchors(self, rng: np.random.Generator, run: Runtime) -> Anchors:
+        """Choose the cells that stand for all."""
+        return self.fixed_anchors or choose_anchors(self.space.points, rng, run)
 
     def gene_rates(self, cells: NDArray, run: Runtime) -> NDArray:
         """Read the unit velocities of some `cells` (ascending) over the genes of the flow."""
@@ -122,6 +137,8 @@ def reduce_genes(data: VelocityData, settings: Settings, rng: np.random.Generato
     if data.unsmoothed_scores or not settings.unsmoothed_weight:
         matrices.pop("unsmoothed", None)
     rows, seed = fitting_rows(data.positions.shape[0], len(data.flow_genes), rng), int(rng.integers(2**31))
+    if is_sampled := isinstance(data.positions, SampledMoments):
+        rows = data.positions.sample
     velocities, *sampled = take_rows([data.velocities, *matrices.values()], rows, run)
     samples = dict(zip(matrices, sampled, strict=True))
     positions, raw = samples["positions"], samples.get("unsmoothed")
@@ -140,16 +157,29 @@ def reduce_genes(data: VelocityData, settings: Settings, rng: np.random.Generato
     *fitted, flow_reduction = run.map(lambda fit: fit(), calls, "fitting components")
     reductions = dict(zip(fits, fitted, strict=True))
 
-    applied = dict(reductions)
-    if data.splicing:
-        matrices["spliced"], applied["spliced"] = data.splicing.spliced, data.splicing.model.geometry
-    views, flow = project_views(matrices, applied, run, flow_reduction, data.velocities)
+    applied, splicing, anchors = dict(reductions), data.splicing, None
+    if is_sampled and data.unsmoothed_scores:
+        views = {
+            view: project_view(matrices[view], applied[view], run, view) for view in applied.keys() - {"positions"}
+        }
+        own, flow = project_views(
+            {"positions": positions}, {"positions": applied["positions"]}, run, flow_reduction, velocities
+        )
+        averaged = neighbor_means(data.averaging_graph, data.unsmoothed_scores[1].values)
+        views["positions"], flow, anchors = extended(own["positions"], flow, rows, averaged, run)
+    else:
+        if splicing and len(rows) == data.positions.shape[0]:
+            matrices["spliced"], applied["spliced"] = splicing.spliced, splicing.model.geometry
+        views, flow = project_views(matrices, applied, run, flow_reduction, data.velocities)
+    if splicing and "spliced" not in views:
+        basis = np.column_stack([views["positions"].values, flow.positions])
+        views["spliced"] = Scores(regressed(basis, splicing.fitted, splicing.model.landmarks))
     views["heading"] = Scores(flow.heading)
     if data.unsmoothed_scores and settings.unsmoothed_weight:
         reductions["unsmoothed"], views["unsmoothed"] = data.unsmoothed_scores
     few = slice(None, None, 1 + len(rows) // PROBE_CELLS)
     probe = Probe(rows[few], unit(flow_reduction.gene_velocities(positions[few], velocities[few])))
-    return Components(held.kind, reductions, flow_reduction, views, flow, probe)
+    return Components(held.kind, reductions, flow_reduction, views, flow, probe, anchors)
 
 
 def connect_cells(
@@ -161,10 +191,13 @@ def connect_cells(
     stretched: NDArray | None = None,
 ) -> CellGraph:
     """Find each cell's neighbours in phase space, and weigh the edges by the flashlight kernel."""
-    space, flow = phase_space(components.views, data.near.graph, settings, rng, run, stretched), components.flow
+    anchors, flow, known = components.anchors if stretched is None else None, components.flow, None
+    if anchors and isinstance(data.averaging_graph, Graph) and settings.n_neighbors == Settings.n_neighbors:
+        known = data.averaging_graph  # large data do without a second search
+    space = phase_space(components.views, data.near.graph, settings, rng, run, stretched, known)
     positions = [flow.positions, components.views["spliced"].values if data.splicing else flow.positions[:, :0]]
     if "positions" not in space.transforms:  # unless averaged, a step to another batch would follow the batch effect
         positions = [space.graph.average(each) for each in positions]
     cosines = edge_cosines(positions[0], flow.heading, space.graph, run)
     walk = flashlight_walk(space.graph, cosines, flow.speed * norm(flow.heading), settings, run)
-    return CellGraph(data, components, space, positions[0], positions[1], walk)
+    return CellGraph(data, components, space, positions[0], positions[1], walk, anchors)

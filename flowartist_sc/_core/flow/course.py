@@ -19,7 +19,7 @@ from ..velocity.votes import N_NULLS, SHAPING_Z, random_signs, regional_motion
 from .cells import CellGraph
 from .significance import COUNTED_PATCHES, counted_scores, velocity_scores
 
-COUNTS_WEIGHT = 0.6
+COUNTS_WEIGHT = 0.8
 TIME_IN_CYCLES = 0.42  # time would unroll a cycle, but without any its way out is lost
 PACE_STEPS, CYCLE_STEPS = 5, 20
 EXPLAINED_BY_TIME = (0.5, 0.85)  # a cycle's share lies below these, and a trajectory's above

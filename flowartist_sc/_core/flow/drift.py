@@ -19,28 +19,31 @@ from .evidence import Evidence
 TIP_STEPS = 20
 
 
-def expression_gradients(layout: NDArray, flow_positions: NDArray, graph: Graph, run: Runtime) -> NDArray:
-    """How expression changes along each axis of the map, over each cell's neighbours: (n, c, d) in flow space.
+def expression_gradients(
+    layout: NDArray, flow_positions: NDArray, graph: Graph, cells: NDArray, run: Runtime
+) -> NDArray:
+    """How expression changes along each axis of the map, over the neighbours of some `cells`: (cells, c, d).
 
     Its product with a velocity is, in effect, the flashlight walk's mean step minus that of a walk blind
     to velocity. Without that subtraction arrows lean towards dense regions and turn back at tips.
     """
     on_device = run.tensor(flow_positions)
-    gradients = np.empty((*layout.shape, flow_positions.shape[1]), dtype=np.float32)
+    gradients = np.empty((len(cells), layout.shape[1], flow_positions.shape[1]), dtype=np.float32)
 
-    def fill(rows: slice) -> tuple[()]:
+    def fill(block: slice) -> tuple[()]:
+        rows = cells[block]
         neighbors, present = graph.neighbors[rows], np.isfinite(graph.lengths[rows, :, None])
         count = present.sum(axis=1, keepdims=True)
         steps = layout[neighbors] - layout[rows, None]
         lengths = norm(steps)[..., None]
         steps = divide(steps, lengths + divide(lengths.sum(axis=1, keepdims=True), count))  # long jumps must not rule
         steps = divide((steps - divide(steps.sum(axis=1, keepdims=True), count)) * present, count)
-        changes, sizes = steps_to(on_device, rows, run.tensor(neighbors))
+        changes, sizes = steps_to(on_device, run.tensor(rows), run.tensor(neighbors))
         covariance = (run.tensor(steps.transpose(0, 2, 1)) @ changes).cpu().numpy()
-        gradients[rows] = divide(covariance, sizes.mean(dim=1).cpu().numpy()[:, None, None])
+        gradients[block] = divide(covariance, sizes.mean(dim=1).cpu().numpy()[:, None, None])
         return ()
 
-    run.map_rows(fill, len(layout), "following expression along the map", 256)
+    run.map_rows(fill, len(cells), "following expression along the map", 256)
     return gradients
 
 
@@ -78,12 +81,16 @@ def gather_evidence(cell_graph: CellGraph, layout: NDArray, anchors: Anchors, ru
     """
     flow = cell_graph.components.flow_reduction
     heading = cell_graph.heading
-    gradients = expression_gradients(layout, cell_graph.flow_positions, cell_graph.walk.graph, run)
+    gradients = expression_gradients(
+        layout, cell_graph.flow_positions, cell_graph.walk.graph, np.arange(len(layout)), run
+    )
     drift = np.einsum("ncd,nd->nc", gradients, heading)
     if splicing := cell_graph.data.splicing:
         chance = norm(gradients.reshape(len(layout), -1)) / np.sqrt(len(flow.columns))
         chance = np.maximum(chance, cell_graph.walk.graph.average(norm(drift)[:, None])[:, 0] / 2)
-        gradients = expression_gradients(layout, cell_graph.spliced_positions, cell_graph.walk.graph, run)
+        gradients = expression_gradients(
+            layout, cell_graph.spliced_positions, cell_graph.walk.graph, anchors.cells, run
+        )
         counted = motion_on_map(splicing, gradients, cell_graph.walk.graph, anchors, run)
         if not splicing.is_audit:
             drift = _estimated_drift(drift, counted.own, cell_graph.walk.graph, anchors)

@@ -13,7 +13,7 @@ from ..compute.arrays import divide, dot, unit
 # In a region that moves, each of these rises from none to full between two z-scores.
 LOCAL_Z = (0, 1)  # the counts' support for an arrow
 OWN_Z = (0, 1.5)  # that of the cell's own velocity
-OPPOSING_Z = (1.5, 2.5)  # the counts' opposition
+OPPOSING_Z = (1.3, 2.3)  # the counts' opposition
 P_VALUE_BINS = np.array([0, 0.001, 0.01, 0.03, 0.06, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.7, 1])
 
 

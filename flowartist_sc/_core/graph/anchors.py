@@ -54,8 +54,12 @@ class Anchors:
 
 
 def choose_anchors(points: NDArray, rng: np.random.Generator, run: Runtime, n_anchors: int | None = None) -> Anchors:
-    """Sample anchors, and attach every cell to those nearest."""
-    cells = sample_rows(len(points), n_anchors or N_ANCHORS, rng)
+    """Sample anchors among the `points`."""
+    return attach(points, sample_rows(len(points), n_anchors or N_ANCHORS, rng), run)
+
+
+def attach(points: NDArray, cells: NDArray, run: Runtime) -> Anchors:
+    """Take some `cells` for anchors, and attach every cell to those nearest."""
     if len(cells) == len(points):
         return Anchors(cells, cells, sp.identity(len(cells), np.float32, "csr"))
     weights = interpolation(points, points[cells], run)

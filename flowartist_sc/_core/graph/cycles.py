@@ -10,6 +10,7 @@ from .hodge import Edges
 
 MIN_PECLET = 1.5  # rotation over diffusion, for a flow of unit spread; trees stay under 0.1
 N_SECTORS = 8
+THIN_RING = (0.15, 0.22)  # spread of the radius
 MEMBER_SLOPE = 0.03  # a member's squared steps on the ring, as a share of the typical
 WORST_SECTOR, MEAN_SECTOR = -0.2, 0.6  # agreement with the flow, from -1 to 1; cells may dwell in one phase
 
@@ -22,6 +23,17 @@ class Cycle(NamedTuple):
 
     ring: NDArray
     membership: NDArray
+
+    @property
+    def thinness(self) -> float:
+        """From 0 to 1: whether all members lie at one radius."""
+        return float(np.interp(np.abs(self.ring[self.membership > 0]).std(), THIN_RING, [1, 0]))
+
+    def evened(self) -> "Cycle":
+        """Space the members of a thin ring evenly, since the ring itself is widest open where few cells link it."""
+        inside, angle = self.membership > 0, np.angle(self.ring)
+        even = 2 * np.pi * np.searchsorted(np.sort(angle[inside]), angle) / inside.sum() - np.pi
+        return self._replace(ring=self.ring * np.exp(1j * self.thinness * (even - angle)))
 
 
 def _rotating_planes(edges: Edges, circulation: NDArray, basis: NDArray) -> list[NDArray]:

@@ -69,7 +69,12 @@ def graph_from_matrix(connectivities: sp.spmatrix, k: int) -> Graph:
 
 def remeasured(graph: Graph, points: NDArray, run: Runtime = SERIAL) -> Graph:
     """Measure the same edges between `points`."""
-    lengths = run.map_rows(lambda rows: norm(points[graph.neighbors[rows]] - points[rows, None]), len(points), "edges")
+
+    def measure(rows: slice) -> NDArray:
+        steps = points.take(graph.neighbors[rows], axis=0)
+        return norm(np.subtract(steps, points[rows, None], out=steps))
+
+    lengths = run.map_rows(measure, len(points), "measuring edges", 256)
     lengths[~graph.present] = np.inf
     return nearest_first(graph.neighbors, lengths)
 

@@ -19,7 +19,9 @@ ADAPTIVE_SIGMA = 1 / 3
 TILT = 3  # gain in log affinity for one standard deviation of the cosines
 
 
-def steps_to(positions: torch.Tensor, cells: slice, neighbors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def steps_to(
+    positions: torch.Tensor, cells: slice | torch.Tensor, neighbors: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the steps (cells, k, d) from cells to their neighbours, and their lengths (cells, k)."""
     steps = positions.index_select(0, neighbors.ravel()).view(*neighbors.shape, -1).sub_(positions[cells, None])
     return steps, torch.linalg.vector_norm(steps, dim=2)

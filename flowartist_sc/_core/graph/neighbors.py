@@ -15,7 +15,8 @@ from ..compute.runtime import SERIAL, Runtime
 from .edges import Graph, nearest_first
 
 TREE_DIMENSIONS = 6  # up to here a k-d tree wins
-CANDIDATES = 4096  # cells that each cell is compared with
+EXACT_CELLS = 6000
+CANDIDATES = 2560  # cells that each cell is compared with
 LEAF_SIZE = 192
 BRANCHING = 48
 BLOCK_PAIRS = 2**20
@@ -135,7 +136,7 @@ def neighbor_graph(points: NDArray, k: int, rng: np.random.Generator, run: Runti
         msg = "All cells have the same position: there is nothing to map."
         raise ValueError(msg)
     k = min(k, len(distinct) - 1)
-    if len(distinct) <= 1.5 * CANDIDATES or points.shape[1] <= TREE_DIMENSIONS:
+    if len(distinct) <= EXACT_CELLS or points.shape[1] <= TREE_DIMENSIONS:
         found = nearest(distinct, distinct, k + 1, run)
     else:
         found = _nearest_by_leaves(distinct, k + 1, rng, run)

@@ -80,14 +80,15 @@ def phase_space(
     rng: np.random.Generator,
     run: Runtime,
     stretched: NDArray | None = None,
+    graph: Graph | None = None,
 ) -> PhaseSpace:
-    """Join the views, and find each cell's neighbours.
+    """Join the views, and find each cell's neighbours, unless a `graph` has them.
 
     A user's `connectivities` (n, n) or representation decides who is near whom. Velocities then have no say unless
     `phase_weight` is set, since they differ between batches too. `stretched` (n, 2) are coordinates to add to those of
     expression, in units of their spread.
     """
-    views, graph, positions = dict(views), None, views["positions"]
+    views, positions = dict(views), views["positions"]
     if settings.kernel == "adaptive":  # a neighbourhood that holds most of a small sample has no direction
         settings = replace(settings, n_neighbors=min(settings.n_neighbors, max(4, len(positions.values) // 6)))
     transforms: dict[View, NDArray] = {"positions": identity(positions)}

@@ -7,26 +7,28 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from ..compute.arrays import sample_rows
+from ..compute.arrays import divide, group_means, sample_rows
 from ..compute.blocks import take_rows
 from ..compute.matrices import Matrix, dense, some_genes
-from ..compute.runtime import Runtime, require_memory
-from ..compute.tasks import on_cluster
+from ..compute.runtime import Runtime
 from ..expression.components import SAMPLE_CELLS, Reduction, fit_geometry, fit_representation
 from ..expression.counts import Counts, depth_scale, empty_cells, tally
 from ..expression.scores import Scores, project_view
 from ..expression.values import COUNTS
+from ..graph.anchors import N_ANCHORS
 from ..graph.edges import Graph
 from ..graph.neighbors import neighbor_graph
 from .inputs import Neighborhood, SplicingLayers
-from .moments import BYTES_PER_VALUE, moments, neighbor_weights
+from .moments import SampledMoments, moments, neighbor_weights
 from .resting import FITTING_CELLS, MIN_GENES
 from .votes import Splicing, fit_splicing
 
 MIN_SHARED_COUNTS = 20  # in up to 4,000 cells, and in proportion beyond
 MOST_DROPLETS = 0.2
 N_GENES = 2000
+ALL_CELLS = 8000  # up to here every cell gets its own estimate
 N_NEIGHBORS = 30
+NOISE_DISPERSION = 0.15  # log of the variance over the mean, above the least
 SEED = 0  # the estimate is a property of the counts, and the same for every seed of the map
 
 
@@ -42,12 +44,21 @@ class Selection(NamedTuple):
     genes: NDArray
     sample: sp.csr_array
 
-    def averages(self, genes: NDArray, graph: Graph | sp.csr_matrix, run: Runtime) -> list[Matrix]:
-        """Average both kinds of counts of some genes over each cell's neighbours. Empty cells stay empty, and apart."""
-        edges = graph.matrix() + graph.matrix().T if isinstance(graph, Graph) else graph
-        filled = sp.diags((self.spliced.scale > 0).astype(np.float32))
-        weights = neighbor_weights(filled @ edges @ filled)
-        return [moments(kind.normalized(genes), kind.bound, weights, run) for kind in (self.spliced, self.unspliced)]
+    def averages(
+        self, genes: NDArray, graph: Graph | sp.csr_matrix, run: Runtime, *, whole: bool = False
+    ) -> list[Matrix]:
+        """Average both kinds of counts of some genes over each cell's neighbours. Empty cells stay empty, and apart.
+
+        In large data only a sample is averaged, unless the `whole` matrices are asked for.
+        """
+        edges, filled = graph.matrix() if isinstance(graph, Graph) else graph, self.spliced.scale > 0
+        kinds = self.spliced, self.unspliced
+        if len(filled) > ALL_CELLS and not whole:
+            return [
+                SampledMoments(kind.normalized(genes), edges, filled, sampled_rows(len(filled)), run) for kind in kinds
+            ]
+        weights = neighbor_weights(edges, filled=filled)
+        return [moments(kind.normalized(genes), kind.bound, weights, run) for kind in kinds]
 
 
 class Estimate(NamedTuple):
@@ -63,13 +74,14 @@ class Estimate(NamedTuple):
 
 
 def _most_variable(sample: sp.csr_array) -> NDArray:
-    """Mark the genes whose Pearson residuals vary most (Lause et al., 2021), clipped so that no few cells decide."""
-    mean, genes, n_cells = sample.mean(axis=0) + 1e-12, sample.indices, sample.shape[0]
-    variance = mean + mean**2 / 100
-    squares = np.minimum((sample.data - mean[genes]) ** 2 / variance[genes], n_cells / 30)
-    n_zeros = n_cells - np.bincount(genes, minlength=len(mean))
-    spread = np.bincount(genes, squares, len(mean)) + n_zeros * mean**2 / variance
-    return spread >= np.sort(spread)[-N_GENES]
+    """Mark the genes that are most dispersed for their mean, as Seurat does. Those with only sampling noise go last."""
+    mean = sample.mean(axis=0, dtype=np.float64) + 1e-12
+    dispersion = np.log(sample.power(2).mean(axis=0, dtype=np.float64) / mean - mean + 1e-6)
+    bins = np.floor(20 * np.log1p(mean) / np.log1p(mean).max()).astype(int)
+    excess = dispersion - group_means(bins, dispersion)[bins]
+    score = divide(excess, np.sqrt(group_means(bins, excess**2))[bins])
+    score -= 100 * (dispersion < np.quantile(dispersion, 0.05) + NOISE_DISPERSION)
+    return score >= np.sort(score)[-N_GENES]
 
 
 def _refuse(msg: str, *, when: object) -> None:
@@ -81,14 +93,8 @@ def select_genes(
     layers: SplicingLayers, run: Runtime, *, wanted: NDArray | None = None, is_counts: bool | None = None
 ) -> Selection:
     """Check and total the counts, and choose the most variable of the genes that have enough, and those `wanted`."""
-    n_cells, n_genes = layers.unspliced.shape
-    if not (layers.smoothed or on_cluster(layers.unspliced)):
-        require_memory(
-            2 * BYTES_PER_VALUE * n_cells * min(n_genes, N_GENES),
-            f"Estimating velocities for {n_cells:,} cells",
-            "Keep fewer genes, or use dask layers on a cluster.",
-        )
-    rows = sample_rows(n_cells, max(SAMPLE_CELLS), np.random.default_rng(SEED))
+    n_cells = layers.unspliced.shape[0]
+    rows = sampled_rows(n_cells)
     totals, shared, samples = tally(layers.spliced, layers.unspliced, rows, run)
     too_little = f"Too little signal to estimate velocities from {layers}"
     _refuse(
@@ -144,9 +150,15 @@ def averaging_neighbors(expression: Scores, near: Neighborhood, run: Runtime) ->
     return neighbor_graph(points, min(N_NEIGHBORS - 1, max(2, len(points) // 6)), rng, run)
 
 
+def sampled_rows(n_cells: int) -> NDArray:
+    """Sample the cells that stand for all in an estimate."""
+    return sample_rows(n_cells, N_ANCHORS, np.random.default_rng(SEED))
+
+
 def model_rows(n_cells: int) -> NDArray:
-    """Sample the cells that the resting model is fitted to."""
-    return sample_rows(n_cells, FITTING_CELLS, np.random.default_rng(SEED))
+    """Choose those of the sampled cells that the resting model is fitted to."""
+    rows = sampled_rows(n_cells)
+    return rows[sample_rows(len(rows), FITTING_CELLS, np.random.default_rng(SEED))]
 
 
 def estimate(

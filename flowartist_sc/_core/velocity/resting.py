@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from ..compute.arrays import diffused, divide, dot, exact_product, undirected_walk
+from ..compute.sparse import sparse_product
 from ..expression.components import Reduction, fit_geometry
 from ..expression.values import COUNTS
 from ..graph.neighbors import nearest
@@ -40,7 +41,7 @@ class Remainder(NamedTuple):
 
     def pooled(self, weights: sp.csr_matrix) -> "Remainder":
         """Average the cells by `weights` (pools, n)."""
-        return Remainder(*(weights @ values for values in self))
+        return Remainder(*(sparse_product(weights, values) for values in self))
 
 
 @dataclass(frozen=True)

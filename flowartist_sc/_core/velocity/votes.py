@@ -16,9 +16,10 @@ from numpy.polynomial.chebyshev import poly2cheb
 from numpy.typing import NDArray
 
 from ..compute.arrays import diffused, divide, dot, exact_product, norm
-from ..compute.blocks import map_blocks
+from ..compute.blocks import map_blocks, take_rows
 from ..compute.matrices import Derived, Matrix, dense
 from ..compute.runtime import Runtime
+from ..compute.sparse import sparse_product
 from ..graph.anchors import Anchors
 from ..graph.edges import Graph
 from .resting import TIP_SHARE, Remainder, RestingModel, fit_resting_model
@@ -145,10 +146,10 @@ def _powers(walk: sp.csr_matrix, values: NDArray, exponents: list[int]) -> list[
     n_terms = int(3.2 * np.sqrt(max(exponents)))
     series = np.array([np.pad(poly2cheb(np.eye(n + 1)[n]), (0, n_terms))[:n_terms] for n in exponents], np.float32)
     previous = values.astype(np.float32)
-    current, sums = walk @ previous, [weight * previous for weight in series[:, 0]]
+    current, sums = sparse_product(walk, previous), [weight * previous for weight in series[:, 0]]
     for weights in series.T[1:]:
         sums = [total + weight * current if weight else total for total, weight in zip(sums, weights, strict=True)]
-        previous, current = current, 2 * (walk @ current) - previous
+        previous, current = current, 2 * sparse_product(walk, current) - previous
     return sums
 
 
@@ -162,22 +163,26 @@ def regional_motion(walk: sp.csr_matrix, scores: NDArray, levels: Mapping[int, t
 
 
 def motion_on_map(splicing: Splicing, gradients: NDArray, graph: Graph, anchors: Anchors, run: Runtime) -> MapMotion:
-    """Sum the votes along a map's axes, given the `gradients` (n, c, d) of the model's components there."""
-    model, (n_cells, n_axes) = splicing.model, gradients.shape[:2]
+    """Sum the votes along a map's axes, given the `gradients` (m, c, d) of the model's components at the anchors.
+
+    Their averages draw on up to 120,000 cells, so the votes of further cells would add little.
+    """
+    model, n_axes = splicing.model, gradients.shape[1]
     signs = random_signs(len(model.genes), N_NULLS, np.random.default_rng(0))
-    matrices = [*splicing.matrices, gradients]
+    matrices = [*take_rows(splicing.matrices, anchors.cells, run), gradients]
     sums, error, own = map_blocks(partial(_summed_votes, model, signs), matrices, run, "weighing the evidence")
 
     walk = anchors.walk(graph)
-    size = walk @ anchors.centroids(norm(sums))  # so that a few loud cells cannot speak for their surroundings
-    sums = diffused(walk, divide(anchors.centroids(sums), size[:, None]), LOCAL_STEPS).reshape(len(size), n_axes, -1)
-    error = walk @ divide(anchors.centroids(error), size**2)
+    size = walk @ norm(sums)  # so that a few loud cells cannot speak for their surroundings
+    sums = diffused(walk, divide(sums, size[:, None]), LOCAL_STEPS).reshape(len(size), n_axes, -1)
+    error = walk @ divide(error, size**2)
 
     covariance = null_covariance(sums) + error[:, None, None] * np.eye(n_axes)
     by_anchor = (
+        own,
         sums[..., 0],
         covariance.reshape(len(size), -1),
         regional_motion(walk, strengths(sums, error), DRAWING_Z),
     )
-    support, covariance, motion = (anchors.weights @ values.astype(np.float64) for values in by_anchor)
-    return MapMotion(own, support, covariance.reshape(n_cells, n_axes, n_axes), motion.clip(0, 1))
+    own, support, covariance, motion = (anchors.weights @ values.astype(np.float64) for values in by_anchor)
+    return MapMotion(own, support, covariance.reshape(-1, n_axes, n_axes), motion.clip(0, 1))
