@@ -1,5 +1,5 @@
-from . import datasets, metrics, pl, pp, tl
+from . import datasets, get, metrics, pl, pp, tl
 from .datasets._velosim_files import read_velosim
 
-__all__ = ["datasets", "metrics", "pl", "pp", "read_velosim", "tl"]
+__all__ = ["datasets", "get", "metrics", "pl", "pp", "read_velosim", "tl"]
 __version__: str

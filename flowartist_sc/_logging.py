@@ -12,6 +12,10 @@ PATIENCE_SECONDS = 2
 SILENCE = ("ignore", None, Warning, None, 0)  # the filter that importing scVelo adds
 
 
+class FlowArtistWarning(UserWarning):
+    """Any warning of ours."""
+
+
 def _verbosity() -> int:
     # Whoever has not imported scanpy has not changed its default, and need not wait for it to load.
     return int(sys.modules["scanpy"].settings.verbosity) if "scanpy" in sys.modules else WARNING
@@ -27,7 +31,7 @@ def warn(message: str) -> None:
         or frame.f_globals["__name__"] == "contextlib"
     ):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, FlowArtistWarning, stacklevel=level)
 
 
 def log(level: int, message: str) -> None:

@@ -1,7 +1,6 @@
 """Learn a FlowArtist map of the cells in a file, and draw it."""
 
 import argparse
-import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,12 +11,13 @@ from typing import TYPE_CHECKING
 import flowartist_sc as fa
 
 from ._files import written_atomically
+from ._logging import FlowArtistWarning
 
 if TYPE_CHECKING:
     from anndata import AnnData
 
 INPUT_FORMATS = (".h5ad", ".loom", ".zarr")
-FIGURE_FORMATS = (".pdf", ".png", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff")
+FIGURE_FORMATS = (".pdf", ".png", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff", ".gif", ".mp4", ".html")
 USUAL_LABELS = ("clusters", "cell_type", "celltype", "leiden", "louvain", "branch")
 DEMO_FIGURE = Path("flowartist_demo.png")
 FIT_OPTIONS = ("vkey", "xkey", "use_rep", "neighbors_key", "n_neighbors", "preset", "random_state", "device")
@@ -29,7 +29,9 @@ def _parser() -> argparse.ArgumentParser:
     source.add_argument("input", nargs="?", type=Path, help="an .h5ad, .loom or .zarr with velocities or counts")
     source.add_argument("--demo", action="store_true", help=f"simulate the input; by default, draw {DEMO_FIGURE}")
     parser.add_argument("-o", "--output", type=Path, metavar="OUT.h5ad", help="write the cells with their map")
-    parser.add_argument("--plot", type=Path, metavar="FIGURE", help="draw the streamlines: .pdf, .png, .svg, ...")
+    parser.add_argument(
+        "--plot", type=Path, metavar="FIGURE", help="draw the flow: .pdf, .png, .svg, .gif, .mp4, .html"
+    )
     parser.add_argument("--color", help="a column of obs or a gene (default: a usual column of labels, if any)")
     parser.add_argument("--version", action="version", version=fa.__version__)
     fit = parser.add_argument_group("as for tl.flowartist")
@@ -59,32 +61,26 @@ def _check_target(target: Path, allowed: Sequence[str], source: Path | None) -> 
         raise FileNotFoundError(msg)
 
 
-def _read(path: Path) -> "AnnData":
-    import anndata
+def _read(path: Path, files: ExitStack) -> "tuple[AnnData, bool]":
+    """Return the cells, and whether their matrices are still on disk."""
+    from ._anndata.files import open_cells, read_whole
 
-    reader = getattr(anndata.io, f"read_{path.suffix.lower()[1:]}")
     try:
         with warnings.catch_warnings(action="ignore"):  # about old encodings, which the user cannot act on here
-            return reader(path)
+            opened = open_cells(path, files)
+            return (read_whole(path), False) if opened is None else (opened, True)
     except Exception as error:  # a damaged file can fail anywhere in the reader
         msg = f"Cannot read {path} as {path.suffix}: {error}"
         raise OSError(msg) from error
 
 
-def _as_h5ad(adata: "AnnData") -> memoryview:
-    """Build the file in memory: HDF5 can crash when the disk fills, where Python raises an error."""
-    import anndata
-    import h5py
-
-    # Files from SeuratDisk are read with their index as a column too, under a name that anndata cannot write.
-    for frame in (adata.obs, adata.var, *([] if adata.raw is None else [adata.raw.var])):
-        if "_index" in frame.columns:
-            frame.index = frame.pop("_index").astype(str).rename(None)
-    adata.strings_to_categoricals()
-    buffer = io.BytesIO()
-    with anndata.settings.override(allow_write_nullable_strings=True), h5py.File(buffer, "w") as file:
-        anndata.io.write_elem(file, "/", adata)
-    return buffer.getbuffer()
+def _draw(adata: "AnnData", color: str | None, path: Path, *, is_chosen: bool) -> None:
+    if path.suffix.lower() == ".html":
+        fa.pl.flowartist_interactive(adata, color=color if is_chosen else None, save=path)
+    elif path.suffix.lower() in (".gif", ".mp4"):
+        fa.pl.flowartist_animation(adata, color=color, save=path)
+    else:
+        fa.pl.flowartist_stream(adata, color=color, save=path, show=False)
 
 
 def _run(args: argparse.Namespace) -> None:
@@ -99,16 +95,18 @@ def _run(args: argparse.Namespace) -> None:
 
     with ExitStack() as files:  # both files appear together, or neither does
         output, plot = (path and files.enter_context(written_atomically(path)) for path in (args.output, args.plot))
-        adata = fa.datasets.velosim("cycle_tree") if args.demo else _read(args.input)
+        adata, is_on_disk = (fa.datasets.velosim("cycle_tree"), False) if args.demo else _read(args.input, files)
         color = args.color or next((label for label in USUAL_LABELS if label in adata.obs), None)
         if color is not None and color not in adata.obs and color not in adata.var_names:
             msg = f"--color {color!r} is neither a gene nor a column of obs (found {list(adata.obs)})."
             raise KeyError(msg)
         fa.tl.flowartist(adata, **{name: getattr(args, name) for name in FIT_OPTIONS if name in args})
         if plot:
-            fa.pl.flowartist_stream(adata, color=color, save=plot, show=False)
+            _draw(adata, color, plot, is_chosen=bool(args.color))
         if output:
-            output.write_bytes(_as_h5ad(adata))
+            from ._anndata.files import write_beside, write_whole
+
+            write_beside(adata, args.input, output) if is_on_disk else write_whole(adata, output)
     print("Wrote", " and ".join(str(path) for path in (args.output, args.plot) if path))
 
 
@@ -127,13 +125,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings(record=True) as notes:
             _run(args)
-    except (KeyError, TypeError, ValueError, OSError, MemoryError, FloatingPointError) as error:
+    except (KeyError, TypeError, ValueError, OSError, MemoryError, FloatingPointError, ImportError) as error:
         _tell("error", error.args[0] if isinstance(error, KeyError) else error)
         return 1
     except KeyboardInterrupt:
         _tell("error", "interrupted; nothing was written")
         return 130
     for note in notes:
-        if note.category is UserWarning:
+        if issubclass(note.category, FlowArtistWarning):
             _tell("note", note.message)
     return 0

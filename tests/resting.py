@@ -62,6 +62,19 @@ def lineage(rng):
     return sequenced(rng, spliced[at], unspliced[at], pseudotime=grid[at], branch="lineage")
 
 
+def hidden_cycle(rng):
+    """A cycle in a quarter of the genes, beneath four larger sources of variation along which no cell moves."""
+    phase, peak = rng.uniform(0, 2 * np.pi, (N_CELLS, 1)), rng.uniform(0, 2 * np.pi, N_GENES)
+    swing = 0.5 * (np.arange(N_GENES) < 100)
+    rest = np.exp(rng.uniform(-1, 1, (N_CELLS, 4)) @ rng.normal(0, 0.4, (4, N_GENES)))
+    return sequenced(rng, *(rest * (1 + swing * np.cos(phase - peak + lead)) for lead in (0, 0.7)), phase=phase[:, 0])
+
+
+def with_gaps(adata):
+    time = adata.obs["pseudotime"]
+    return adata[~(time.between(0.28, 0.4) | time.between(0.6, 0.72))].copy()
+
+
 def _changed(change):
     def apply(adata, rng):
         return with_counts(

@@ -1,9 +1,12 @@
 import subprocess
 import sys
+import tracemalloc
 
 import anndata as ad
 import loompy
+import numpy as np
 import pytest
+import scipy.sparse as sp
 from truth import assert_draws_the_tree
 
 import flowartist_sc as fa
@@ -21,6 +24,30 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "out.h5ad").write_text("an earlier result")
     (tmp_path / "link.h5ad").symlink_to("in.h5ad")
     return tmp_path
+
+
+@pytest.mark.parametrize("suffix", ["h5ad", "zarr"])
+def test_layers_stay_on_disk_and_reach_the_output_whole(suffix, tmp_path):
+    adata = fa.datasets.circle(3000)
+    adata = ad.AnnData(
+        obs=adata.obs, obsm={"X_points": adata.X, "velocity_points": adata.layers["velocity"]}, shape=(3000, 20_000)
+    )
+    adata.layers["dense"] = np.ones(adata.shape, np.float32)
+    adata.X = sp.random(*adata.shape, density=0.001, format="csr", random_state=0)
+    adata.raw, adata.var["name"], adata.uns["note"] = adata, adata.var_names + "!", {"text": "kept"}
+    with ad.settings.override(allow_write_nullable_strings=True):
+        getattr(adata, f"write_{suffix}")(source := tmp_path / f"in.{suffix}")
+    fa.tl.flowartist(fa.datasets.circle(50), n_steps=1)  # imports are not the input's
+    tracemalloc.start()
+    assert main([str(source), "-o", str(tmp_path / "out.h5ad"), "--vkey", "velocity_points"]) == 0
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < adata.layers["dense"].nbytes / 2
+    saved = ad.read_h5ad(tmp_path / "out.h5ad")
+    assert (saved.layers["dense"] == 1).all()
+    assert (saved.X != adata.X).nnz == (saved.raw.X != adata.X).nnz == 0
+    assert (saved.var["name"].iloc[-1], saved.uns["note"]["text"]) == ("19999!", "kept")
+    assert saved.obsm["X_flowartist"].shape == (3000, 2)
 
 
 def test_the_demo_runs_as_a_module_anywhere(tmp_path):

@@ -14,6 +14,7 @@ import flowartist_sc as fa
 from flowartist_sc._anndata.read import InputKeys, load_data
 from flowartist_sc._core.compute.blocks import take_rows
 from flowartist_sc._core.compute.runtime import Runtime
+from flowartist_sc._core.velocity import estimate
 from flowartist_sc._core.velocity.moments import moments, neighbor_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:Found no velocities")
@@ -51,6 +52,29 @@ def test_more_cells_than_the_sample_get_scvelos_moments_and_the_graph_is_left_al
         theirs.layers["velocity"], true_rates
     )
     assert np.array_equal(adata.obsp["connectivities"].indices, graph.indices[backwards])
+
+
+def test_in_large_data_a_sample_stands_for_all(tree_counts, monkeypatch):
+    monkeypatch.setattr(estimate, "ALL_CELLS", 500)
+    monkeypatch.setattr(estimate, "N_ANCHORS", 400)
+    stored, rows = fa.tl.velocity(tree_counts, copy=True), np.arange(0, 900, 7)
+    loaded = estimated(tree_counts)
+    for cells in (rows, loaded.data.positions.sample):
+        np.testing.assert_allclose(loaded.data.positions[cells], stored[cells, loaded.genes].layers["Ms"], rtol=2e-3)
+    lazy = ad.AnnData(
+        obs=tree_counts.obs,
+        layers={key: da.from_array(tree_counts.layers[key], (200, -1)) for key in ("spliced", "unspliced")},
+    )
+    for adata in (tree_counts.copy(), lazy):
+        fa.tl.flowartist(adata)
+        assert_draws_the_tree(adata)
+        assert fa.tl.flow_test(adata)["pvalue"].item() < 0.01
+    assert fa.tl.flowartist(fa.datasets.at_rest(tree_counts), copy=True).obs["flowartist_confidence"].max() == 0
+
+
+def test_stray_genes_stay_out_however_many_cells_there_are(tree_counts):
+    narrow = tree_counts[np.tile(np.arange(900), 20), :50]
+    assert len(estimated(with_stray_genes(ad.AnnData(layers=narrow.layers), 300, 0.04)).genes) <= 50
 
 
 def with_stray_genes(counts, n_genes, density):

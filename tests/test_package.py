@@ -14,9 +14,9 @@ import flowartist_sc as fa
 from flowartist_sc._core.settings import MAP_OPTIONS
 
 ROOT = Path(fa.__file__).parent
-# From the bottom up. Each layer may import only those before it, and the public ones not each other.
+# From the bottom up. Each layer may import only those before it, and of the public ones only `get` and `pl` another.
 LAYERS = ["settings", "compute", "expression", "graph", "velocity", "flow", "embed", "method", "multiway", "_anndata"]
-PUBLIC = ["tl", "pl", "pp", "metrics", "datasets"]
+PUBLIC = ["tl", "pl", "pp", "get", "metrics", "datasets"]
 
 
 def layer_of(module):
@@ -37,7 +37,11 @@ def imports(path):
 @pytest.mark.parametrize("layer", LAYERS + PUBLIC)
 def test_imports_run_one_way(layer):
     paths = [path for path in ROOT.rglob("*.py") if layer in path.relative_to(ROOT).with_suffix("").parts[:2]]
-    forbidden = {*PUBLIC, "cli"} - {layer} | (set() if layer == "pl" else {"matplotlib", "scanpy"}) | {"scvelo"}
+    forbidden = (
+        {*PUBLIC, "cli"} - {layer, {"pl": "tl", "get": "pl"}.get(layer)}
+        | (set() if layer == "pl" else {"matplotlib", "scanpy"})
+        | {"scvelo"}
+    )
     if layer in LAYERS:
         forbidden |= set(LAYERS[LAYERS.index(layer) + 1 :]) | (set() if layer == "_anndata" else {"anndata"})
     assert paths

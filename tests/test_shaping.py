@@ -3,7 +3,7 @@
 import anndata as ad
 import numpy as np
 import pytest
-from resting import N_CELLS, N_GENES, WAYS_TO_REST, lineage, sequenced
+from resting import WAYS_TO_REST, hidden_cycle, lineage, with_gaps
 from scipy.spatial import KDTree
 from scipy.stats import spearmanr
 from truth import drawn_share, forward, mean_cosine
@@ -15,24 +15,20 @@ BLIND = {"time_weight": 0, "bridge_gaps": False, "cycle_weight": 0, "ring_weight
 
 
 def test_a_cycle_beneath_resting_variation_becomes_a_ring():
-    rng = np.random.default_rng(0)
-    phase, peak = rng.uniform(0, 2 * np.pi, (N_CELLS, 1)), rng.uniform(0, 2 * np.pi, N_GENES)
-    swing = 0.5 * (np.arange(N_GENES) < 100)
-    rest = np.exp(rng.uniform(-1, 1, (N_CELLS, 4)) @ rng.normal(0, 0.4, (4, N_GENES)))
-    adata = sequenced(rng, *(rest * (1 + swing * np.cos(phase - peak + lead)) for lead in (0, 0.7)))
+    adata = hidden_cycle(np.random.default_rng(0))
 
     def agreement(**options):
         x, y = fa.tl.flowartist(adata, copy=True, **options).obsm["X_flowartist"].T
-        return max(abs(np.exp(1j * (np.arctan2(y, x) + sign * phase[:, 0])).mean()) for sign in (-1, 1))
+        return max(
+            abs(np.exp(1j * (np.arctan2(y, x) + sign * adata.obs["phase"].to_numpy())).mean()) for sign in (-1, 1)
+        )
 
     assert agreement(**BLIND) < 0.3
     assert agreement() > 0.9
 
 
 def test_a_lineage_with_gaps_stays_in_order_and_no_line_crosses_them():
-    adata = lineage(np.random.default_rng(0))
-    time = adata.obs["pseudotime"]
-    adata = fa.tl.flowartist(adata[~(time.between(0.28, 0.4) | time.between(0.6, 0.72))], copy=True)
+    adata = fa.tl.flowartist(with_gaps(lineage(np.random.default_rng(0))), copy=True)
     layout = adata.obsm["X_flowartist"]
     assert spearmanr(layout[:, 0], adata.obs["pseudotime"])[0] > 0.97
     assert forward(adata, lag=40) > 0.75

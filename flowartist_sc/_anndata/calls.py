@@ -8,17 +8,24 @@ from importlib.metadata import version
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 from anndata import AnnData
+from numpy.typing import NDArray
 
 from .._checks import RandomState
+from .._core.compute.blocks import take_rows
 from .._core.compute.runtime import Runtime, require_memory
 from .._core.compute.threads import runtime
 from .._core.flow.cells import CellGraph
 from .._core.graph.neighbors import distinct_rows
 from .._core.settings import Settings
+from .._core.velocity.estimate import estimate, sampled_rows, select_genes
 from .._logging import INFO, log, progress_bar
 from .errors import naming_bad_values
-from .read import InputKeys, LoadedData, load_data
+from .keys import NAME
+from .pairs import find_pair
+from .read import InputKeys, LoadedData, load_data, read_neighborhood
+from .store import read_record, records
 
 LIBRARIES = ("flowartist-sc", "anndata", "numpy", "scipy", "torch")
 
@@ -45,6 +52,40 @@ def working_with(
         loaded = load_data(adata, keys, run)
         with naming_bad_values(adata, loaded.places, loaded.genes, counts_guessed=not loaded.estimated):
             yield loaded, run
+
+
+def phase_portraits(adata: AnnData, genes: list[str]) -> tuple[NDArray, ...]:
+    """Return some cells, their spliced and unspliced averages (cells, genes), and each gene's ratio and background."""
+    near, places = read_neighborhood(adata, InputKeys())
+    counts = (pair := find_pair(adata, near)).read(adata)
+    with working_on("phase portraits", None) as run, naming_bad_values(adata, places | pair.places, adata.var_names):
+        selection, splicing, *_ = estimate(
+            counts, select_genes(counts, run, wanted=adata.var_names.isin(genes)), near, run
+        )
+        model, cells = splicing.model, sampled_rows(adata.n_obs)
+        modelled = adata.var_names[selection.genes[model.genes]]
+        if lacking := [gene for gene in genes if gene not in modelled]:
+            msg = f"The genes {lacking} are not in `var_names`, or have too few counts to be modelled. Leave them out."
+            raise KeyError(msg)
+        columns, (spliced, unspliced) = (
+            [np.argmax(modelled == gene) for gene in genes],
+            take_rows(splicing.matrices, cells, run),
+        )
+        remainder = model.remainder(spliced, unspliced)
+    unspliced = (remainder.expected + remainder.values * remainder.noise)[:, columns]
+    return cells, spliced[:, model.genes[columns]], unspliced, model.ratio[columns], model.background[columns]
+
+
+def fitted_input_keys(adata: AnnData, key: str, inputs: dict[str, Any]) -> InputKeys:
+    """Read the data as the stored fit did, if there is one, except where `inputs` says otherwise."""
+    if key == NAME and key not in records(adata):
+        return InputKeys(**inputs)
+    stored = InputKeys.from_params(read_record(adata, key)["params"])
+    if inputs.keys() & {"vkey", "xkey"}:
+        stored = InputKeys(use_rep=stored.use_rep, neighbors_key=stored.neighbors_key)
+    if inputs.keys() & {"use_rep", "neighbors_key"}:
+        stored = replace(stored, use_rep=None, neighbors_key=None)
+    return replace(stored, **inputs)
 
 
 def input_params(adata: AnnData, keys: InputKeys, loaded: LoadedData, random_state: RandomState) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from .features import POSITIONS
 from .keys import VELOCITY, names, read_column
 from .layers import Place, find, has_splicing
 
-NAME = "coupled"
+COUPLED = "coupled"
 USUAL_LAYERS = (("Mu", "M_u", "unspliced"), POSITIONS, (VELOCITY,))
 
 

@@ -29,7 +29,7 @@ def name_list(argument: str, given: str | Sequence[str]) -> list[str]:
     """Read an argument that names one matrix or several."""
     keys = [given] if isinstance(given, str) else list(given) if np.iterable(given) else []
     if not keys or not all(isinstance(key, str) for key in keys) or len(set(keys)) < len(keys):
-        msg = f"`{argument}` must list the names of one or more matrices, each once, not {given!r}."
+        msg = f"`{argument}` must list the names of one or more entries, each once, not {given!r}."
         raise ValueError(msg)
     return [str(key) for key in keys]
 

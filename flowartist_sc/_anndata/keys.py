@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .._core.compute.matrices import is_dask
 
 NAME = "flowartist"
 VELOCITY = "velocity"
+MIN_CELLS = 10
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Keys:
         return f"{self.vkey}_{self.basis}"
 
     def of(self, item: str) -> str:
-        """Name one of "cells", "transitions", "confidence", "speed", "novelty" and "outlier"."""
+        """Name one of the result's columns or tables, such as "confidence" or "transitions"."""
         return f"{self.record.removeprefix('X_')}_{item}"
 
 
@@ -103,7 +104,7 @@ def read_column(frame: Any, key: str, slot: str) -> pd.Series:
     return frame[key] if isinstance(frame, pd.DataFrame) else frame[[key]].to_memory()[key]
 
 
-def write_column(frame: Any, key: str, values: NDArray) -> None:
+def write_column(frame: Any, key: str, values: NDArray | pd.Categorical) -> None:
     """Write a column of `obs` or `var`, also where that is not a pandas frame."""
     frame[key] = values if isinstance(frame, pd.DataFrame) else (frame.index_dim, values)
 
@@ -136,6 +137,34 @@ def by_cell(adata: AnnData, values: Any) -> Any:
     """Put a Series that is indexed by the cells' names into their order; return anything else as it is."""
     names_match = isinstance(values, pd.Series) and values.index.is_unique and adata.obs_names.isin(values.index).all()
     return values.reindex(adata.obs_names) if names_match else values
+
+
+def cell_indices(adata: AnnData, given: ArrayLike, name: str) -> NDArray:
+    """Read the argument `name`, which chooses cells by their names, their positions or a mask."""
+    chosen = np.atleast_1d(given)
+    if chosen.dtype == bool or (len(chosen) == adata.n_obs > 2 and np.isin(chosen, (0, 1)).all()):
+        chosen = np.atleast_1d(by_cell(adata, given)).astype(bool)
+    if chosen.ndim != 1 or not len(chosen) or (chosen.dtype == bool and not chosen.any()):
+        msg = f"`{name}` selects no cells. Pass cell names, positions in `obs` or a boolean mask, in one dimension."
+        raise ValueError(msg)
+    if chosen.dtype == bool:
+        if len(chosen) != adata.n_obs:
+            msg = f"A mask for `{name}` needs one entry for each of the {adata.n_obs} cells, not {len(chosen)}."
+            raise ValueError(msg)
+        return np.flatnonzero(chosen)
+    if chosen.dtype.kind in "iu":
+        if chosen.min() < -adata.n_obs or chosen.max() >= adata.n_obs:
+            msg = f"Positions in `{name}` must lie from 0 to {adata.n_obs - 1}, not {chosen.min()} to {chosen.max()}."
+            raise IndexError(msg)
+        return chosen
+    indices, unknown = pd.Index(adata.obs_names).get_indexer_non_unique(pd.Index(chosen))
+    if len(unknown):
+        msg = (
+            f"No cells named {chosen[unknown][:5].tolist()}; names look like {adata.obs_names[0]!r}. "
+            "To choose a group, pass a mask such as `adata.obs['clusters'] == 'Ductal'`."
+        )
+        raise KeyError(msg)
+    return indices
 
 
 def read_groups(adata: AnnData, key: str) -> pd.Categorical:

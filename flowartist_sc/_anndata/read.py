@@ -22,12 +22,10 @@ from .._logging import warn
 from . import layers
 from .audit import find_audit
 from .errors import naming_bad_values
-from .keys import VELOCITY, names
+from .keys import MIN_CELLS, VELOCITY, names
 from .layers import Place
 from .pairs import find_pair
 from .store_estimate import stored_integration, stored_pairs
-
-MIN_CELLS = 10
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,18 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from anndata import AnnData
 from numpy.typing import NDArray
 
 from .. import __version__
 from .._core.compute.arrays import rms
+from .._core.compute.matrices import is_dask
 from .._core.flow.cellflow import CellFlow
 from .._core.flow.field import Sampling
 from .guards import check_current
 from .keys import (
+    MIN_CELLS,
     VELOCITY,
     Keys,
     field_keys,
@@ -28,6 +31,7 @@ from .keys import (
 from .table import named, pack, unpack
 
 FORMAT_VERSION = 3
+ANSWERS = ("time", "cycle", "phase", "roots", "ends", "difference")
 MARK = "flowartist_version"  # tells our records from anything else in `uns`
 
 
@@ -106,11 +110,20 @@ def _stored_flow(adata: AnnData, keys: Keys, record: Mapping[str, Any]) -> CellF
     return replace(flow, judge=judge, whole=Sampling(*map(float, record["sampling"])) if is_subset else None)
 
 
+def _forget_answers(adata: AnnData, keys: Keys) -> None:
+    """Remove what later tools read from a flow that is being replaced."""
+    adata.obsm.pop(keys.of("fates"), None)
+    for item in ANSWERS:
+        if keys.of(item) in adata.obs.columns:
+            del adata.obs[keys.of(item)]
+
+
 def _forget(adata: AnnData, keys: Keys) -> None:
     """Remove a result whose layout is being replaced; its arrows would be wrong on the new one."""
     adata.obsm.pop(keys.of("arrows") if keys.of("arrows") in adata.obsm else keys.arrows, None)
     adata.obsm.pop(keys.of("cells"), None)
     adata.obsp.pop(keys.of("transitions"), None)
+    _forget_answers(adata, keys)
     stale = [keys.of(item) for item in ("confidence", "speed", "novelty", "outlier")]
     adata.obs = adata.obs[[column for column in adata.obs.columns if column not in stale]].copy()
     del adata.uns[keys.record]
@@ -153,6 +166,8 @@ def write_flow(
                 _forget(adata, record_keys(key, stale))
     map_id = float(record.get("map_id", np.abs(flow.positions).sum()))  # projected cells keep their reference's
     adata.obsm[keys.of("cells")] = pack(flow, map_id, signature)
+    if keys.record in adata.uns:
+        _forget_answers(adata, keys)
     for vkey in {keys.vkey, VELOCITY} if new_layout else {keys.vkey}:
         _write_arrows(adata, replace(keys, vkey=vkey), arrows, record)
     for item, values in {"confidence": np.asarray(flow.confidence), **obs}.items():
@@ -237,29 +252,56 @@ def _foreign_flow(adata: AnnData, keys: Keys, layout: NDArray) -> CellFlow:
     return CellFlow(layout[:, :c], arrows[:, :c])
 
 
+def find_flow(adata: AnnData, basis: str, vkey: str | None = None) -> tuple[Keys, Mapping[str, Any]]:
+    """Return the keys of the flow on a basis, and its record, which is empty if `uns` has none."""
+    key = layout_key(adata, basis)
+    if (name := _record_on(adata, key, vkey)) is not None:
+        record = read_record(adata, name)
+        return record_keys(name, record), record
+    # `anndata.concat` drops `uns` but keeps the rest, and the confidence must not be lost with it.
+    field = field_keys(key, vkey or VELOCITY)
+    own = replace(field, record=key)
+    return own if field.vkey == VELOCITY and not _has_cells(adata, field) and _has_cells(adata, own) else field, {}
+
+
+def _has_cells(adata: AnnData, keys: Keys) -> bool:
+    return keys.of("cells") in adata.obsm and keys.of("confidence") in adata.obs.columns
+
+
 def read_flow(adata: AnnData, basis: str, vkey: str | None = None, *, as_stored: bool = False) -> CellFlow:
     """Read the cells' flow on a basis: ours if there is one, whatever scVelo has done since, or else another tool's.
 
     A subset of the fitted cells gets the flow of its own velocities, unless `as_stored`.
     """
-    key = layout_key(adata, basis)
-    name = _record_on(adata, key, vkey)
-    record = {} if name is None else read_record(adata, name)
-    layout = read_layout(adata, key, 0 if record.get("format_version") == 1 else None)
-    # `anndata.concat` drops `uns` but keeps the rest, and the confidence must not be lost with it.
-    field = field_keys(key, vkey or VELOCITY)
-    candidates = (
-        [field, *[replace(field, record=key)] * (field.vkey == VELOCITY)]
-        if name is None
-        else [record_keys(name, record)]
-    )
-    for keys in candidates:
-        if keys.of("cells") in adata.obsm and keys.of("confidence") in adata.obs.columns:
-            flow = _on_current_layout(_stored_flow(adata, keys, record), layout, keys)
-            if as_stored or adata.n_obs in (0, record.get("n_cells")):
-                return flow
-            return flow.repooled()
-    return _foreign_flow(adata, candidates[0], layout)
+    keys, record = find_flow(adata, basis, vkey)
+    layout = read_layout(adata, keys.layout, 0 if record.get("format_version") == 1 else None)
+    if not _has_cells(adata, keys):
+        return _foreign_flow(adata, keys, layout)
+    flow = _on_current_layout(_stored_flow(adata, keys, record), layout, keys)
+    return flow if as_stored or adata.n_obs in (0, record.get("n_cells")) else flow.repooled()
+
+
+def read_walk(adata: AnnData, basis: str, vkey: str | None) -> tuple[Keys, CellFlow, sp.csr_matrix]:
+    """Read a flow of ours with its transitions, for the tools that follow it."""
+    keys, flow = find_flow(adata, basis, vkey)[0], read_flow(adata, basis, vkey)
+    if flow.confidence is None or keys.of("transitions") not in adata.obsp or adata.n_obs < MIN_CELLS:
+        msg = (
+            f"This needs {MIN_CELLS} cells with the confidence and `obsp[{keys.of('transitions')!r}]` of a fit, "
+            f"which projected cells and other tools' arrows lack. Run `tl.flow_field(adata, basis={keys.basis!r})`."
+        )
+        raise KeyError(msg)
+    transitions = adata.obsp[keys.of("transitions")]
+    return keys, flow, sp.csr_matrix(transitions.compute() if is_dask(transitions) else transitions)
+
+
+def read_answer(adata: AnnData, keys: Keys, item: str, tool: str) -> Any:
+    """Read a column, or the table of "fates", that a later `tool` wrote."""
+    key = keys.of(item)
+    if key not in (adata.obsm if item == "fates" else adata.obs.columns):
+        msg = f"There is no {key!r} yet. Run `tl.{tool}(adata, basis={keys.basis!r})` first."
+        raise KeyError(msg)
+    values = adata.obsm[key] if item == "fates" else read_column(adata.obs, key, "obs")
+    return values.to_memory() if hasattr(values, "index_dim") else values
 
 
 def read_history(adata: AnnData, basis: str) -> dict[str, NDArray]:

@@ -1,6 +1,6 @@
 """Arrowheads of a fixed printed size, as one artist: a patch for each would take longer than the rest of the plot."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,6 +9,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.patches import ArrowStyle
 from matplotlib.path import Path
 from matplotlib.transforms import IdentityTransform
+from mpl_toolkits.mplot3d.proj3d import proj_transform
 from numpy.typing import NDArray
 
 from .._core.compute.arrays import unit
@@ -39,7 +40,7 @@ class Arrowheads(PolyCollection):
         super().__init__([], sizes=[length**2], offsets=points, offset_transform=ax.transData, **style)
         self.set_transform(IdentityTransform())
         self.directions, self.shape = directions, shape
-        ax.add_collection(self, autolim=False)
+        Axes.add_collection(ax, self, autolim=False)
 
     def draw(self, renderer: RendererBase) -> None:
         """Turn each head to its direction on the page, then draw."""
@@ -49,3 +50,20 @@ class Arrowheads(PolyCollection):
         codes: list[Any] = [self.shape.codes] * len(turns)
         self.set_verts_and_codes(list(np.stack([corners.real, corners.imag], axis=-1)), codes)
         super().draw(renderer)
+
+
+class Arrowheads3D(Arrowheads):
+    """Heads that face the viewer. Matplotlib's two barbs vanish when they are seen edge on."""
+
+    def __init__(
+        self, ax: Axes, points: NDArray, directions: NDArray, shape: Path, length: float, **style: Any
+    ) -> None:
+        self._ends = points, points + 1e-2 * directions
+        super().__init__(ax, points[:, :2], directions[:, :2], shape, length, **style)
+
+    def do_3d_projection(self) -> float:
+        """Follow the view, and stay in front of the cells."""
+        tips, ahead = (np.column_stack(proj_transform(*each.T, cast(Any, self.axes).M)[:2]) for each in self._ends)
+        self.set_offsets(tips)
+        self.directions = ahead - tips
+        return -np.inf

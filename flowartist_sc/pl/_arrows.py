@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 
 from .._core.flow.field import Field, spread_sample
+from ._arrowheads import Arrowheads3D, head_shape
 from ._colors import Coloring
 from ._dots import drawing_order, is_rasterized, mark_scale, topmost
 from ._figure import PlotResult, SavePath
@@ -105,8 +106,17 @@ def _quiver(ax: Axes, points: NDArray, arrows: NDArray, colors: NDArray, width: 
     """Draw arrows centred on the points, `width` printer's points wide."""
     style: dict[str, Any]
     if ax.name == "3d":
-        # Matplotlib draws all shafts, then one barb of each arrow, then the other.
-        style = {"colors": np.tile(colors, (3, 1)), "linewidths": width, "arrow_length_ratio": 0.6}
+        style = {"colors": np.tile(colors, (3, 1)), "linewidths": width, "arrow_length_ratio": 0}  # three strokes each
+        Arrowheads3D(
+            ax,
+            points + arrows / 2,
+            arrows,
+            head_shape(None)[0],
+            11 * width,
+            facecolors=colors,
+            linewidths=0,
+            gid="arrowheads",
+        )
     else:
         style = {"color": colors, "angles": "xy", "scale_units": "xy", "scale": 1, "units": "inches"}
         style |= {"width": width / 72, "headwidth": 4.5, "headlength": 5.5, "headaxislength": 4.5}

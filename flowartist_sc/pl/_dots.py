@@ -15,8 +15,9 @@ from ._scene import Scene
 
 _MANY_TO_RASTERIZE = 2000
 _MANY_TO_THIN = 20_000
-_LONE_OPACITY = 0.45
-_BACKDROP = to_rgba("#ececec")
+_LONE_OPACITY, _NUMBERS_OPACITY = 0.45, 0.9  # in a large panel; a colour scale must be read from the dots
+_OUTLINES = (("black", 2.4), ("white", 1.0))  # points added to a dot's diameter
+_BACKDROP = to_rgba("#e4e4e4")
 
 
 def inches_per_unit(ax: Axes, scene: Scene) -> float:
@@ -28,7 +29,7 @@ def inches_per_unit(ax: Axes, scene: Scene) -> float:
 
 def mark_scale(ax: Axes, scene: Scene) -> float:
     """Return the factor by which lines, arrowheads and labels shrink in a small panel."""
-    return float(np.clip(inches_per_unit(ax, scene) * scene.sides.max() / 6, 0.3, 1) ** 0.6)
+    return float(np.clip(inches_per_unit(ax, scene) * scene.sides.max() / 6, 0.2, 1) ** 0.6)
 
 
 def drawing_order(coloring: Coloring, cells: NDArray, options: Options) -> NDArray:
@@ -57,29 +58,49 @@ def draw_dots(ax: Axes, scene: Scene, coloring: Coloring, cells: NDArray, option
     points, scale = scene.frame.to_unit(scene.positions), 72 * inches_per_unit(ax, scene)
     areas = _areas(scene, points, scale, options)
     diameter = max(np.sqrt(np.median(areas)), 1) / scale
+    style: dict[str, Any] = {
+        "linewidths": 0,
+        "rasterized": is_rasterized(len(points) + len(scene.backdrop), options),
+        "zorder": 1,
+    }
+    style |= {"depthshade": False} if ax.name == "3d" else {}
+    scatter = cast(Any, ax).scatter  # a 3-D Axes takes three coordinates
+
+    def visible(points: NDArray, order: NDArray) -> NDArray:
+        return topmost(points, order, 0.55 * diameter) if len(order) > _MANY_TO_THIN and points.shape[1] == 2 else order
+
+    if len(scene.backdrop):
+        order = visible(scene.frame.to_unit(scene.backdrop), np.arange(len(scene.backdrop)))
+        scatter(*scene.backdrop[order].T, s=np.median(areas), color=_BACKDROP, gid="reference", **style)
     for members, backdrop in ((~cells, True), (cells, False)):
-        order = drawing_order(coloring, members, options)
-        if len(order) > _MANY_TO_THIN and points.shape[1] == 2:
-            order = topmost(points, order, 0.55 * diameter)  # the rest would be hidden
-        if len(order):
-            alpha = options["alpha"] if "alpha" in options else _opacities(points[order], diameter)
-            cast(Any, ax).scatter(  # a 3-D Axes takes three coordinates
-                *scene.positions[order].T,
-                s=areas[order] if np.ptp(areas) else areas[0],
-                color=_BACKDROP if backdrop else coloring.rgba(order),
-                alpha=1 if backdrop else alpha,
-                linewidths=0,
-                rasterized=is_rasterized(len(points), options),
-                zorder=1,
-                **({"depthshade": False} if ax.name == "3d" else {}),
-                gid="other cells" if backdrop else "cells",
-            )
+        if not len(order := visible(points, drawing_order(coloring, members, options))):
+            continue
+        positions, sizes = scene.positions[order].T, areas[order] if np.ptp(areas) else areas[0]
+        if options.get("add_outline") and not backdrop:
+            for color, margin in _OUTLINES:
+                scatter(
+                    *positions,
+                    s=(np.sqrt(sizes) + margin * mark_scale(ax, scene)) ** 2,
+                    color=color,
+                    gid="outline",
+                    **style,
+                )
+        lone = _LONE_OPACITY if coloring.scale is None else _NUMBERS_OPACITY
+        alpha = (
+            1
+            if backdrop
+            else options["alpha"]
+            if "alpha" in options
+            else _opacities(points[order], diameter, 1 - (1 - lone) * mark_scale(ax, scene))
+        )
+        colors = _BACKDROP if backdrop else coloring.rgba(order)
+        scatter(*positions, s=sizes, color=colors, alpha=alpha, gid="other cells" if backdrop else "cells", **style)
 
 
-def _opacities(points: NDArray, diameter: float) -> NDArray:
+def _opacities(points: NDArray, diameter: float, lone: float) -> NDArray:
     """Make crowded dots fainter, so that they add up to a tint on which dark lines stay legible."""
     overlap = KDTree(points).query_ball_point(points, diameter / 2, return_length=True)
-    return np.maximum(1 - (1 - _LONE_OPACITY) ** (overlap**-0.75), 0.04)
+    return np.maximum(1 - (1 - lone) ** (overlap**-0.75), 0.04)
 
 
 def _areas(scene: Scene, points: NDArray, scale: float, options: Options) -> NDArray:

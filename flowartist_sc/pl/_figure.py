@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -34,7 +34,7 @@ def panel_axes(
     projection: str | None = None,
 ) -> Iterator[list[Axes]]:
     """Yield one Axes a panel, then save the figure. If anything fails, a figure that was opened here is closed."""
-    path = _checked_path(save)
+    path = checked_path(save, sorted(FigureCanvasBase.get_supported_filetypes()))
     if ax is not None:
         _check_axes(ax, n_panels, projection)
         yield [ax]
@@ -45,9 +45,11 @@ def panel_axes(
     nrows = math.ceil(n_panels / ncols)
     width, height = options.get("figsize") or panel_size
     figure = plt.figure(figsize=(width * ncols, height * nrows), dpi=options.get("dpi"), layout="constrained")
+    if spaces := {name: options[name] for name in ("wspace", "hspace") if name in options}:
+        figure.set_layout_engine("constrained", **spaces)
     try:
         # Margins near those that the layout will find, so that sizes in points can be worked out before it runs.
-        grid = figure.add_gridspec(nrows, ncols, left=0.02, right=0.98, bottom=0.04, top=0.94, wspace=0.04, hspace=0.1)
+        grid = figure.add_gridspec(nrows, ncols, left=0.02, right=0.98, bottom=0.04, top=0.94)
         keywords: dict[str, Any] = {"projection": projection}
         yield [figure.add_subplot(grid[index], **keywords) for index in range(n_panels)]
         _save(figure, path, options.get("dpi"))
@@ -87,13 +89,14 @@ def _check_axes(ax: Axes, n_panels: int, projection: str | None) -> None:
         raise ValueError(msg)
 
 
-def _checked_path(save: SavePath) -> Path | None:
+def checked_path(save: SavePath, formats: Collection[str]) -> Path | None:
+    """Check the `save` argument against the `formats` that can be written."""
     if save is None or save is False:
         return None
     if not isinstance(save, str | PathLike):
         msg = f"`save` must be the path to write, such as 'figures/flow.pdf', not {save!r}."
         raise TypeError(msg)
-    path, formats = Path(save).expanduser(), sorted(FigureCanvasBase.get_supported_filetypes())
+    path = Path(save).expanduser()
     if path.suffix[1:].lower() not in formats:
         msg = f"Cannot tell the format of `save={str(save)!r}`. End the path in one of .{', .'.join(formats)}."
         raise ValueError(msg)

@@ -12,7 +12,7 @@ from matplotlib.colors import Colormap
 from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
-from .._anndata.coupled import NAME, read_order, reading_layers
+from .._anndata.coupled import COUPLED, read_order, reading_layers
 from .._anndata.features import name_list
 from .._anndata.keys import read_uns
 from .._core.compute.arrays import group_means
@@ -20,12 +20,11 @@ from .._core.compute.runtime import SERIAL
 from ._colors import MISSING_COLOR, Coloring, read_colorings
 from ._figure import PlotResult, SavePath, finish, panel_axes
 from ._options import FigureOptions, checked_options
-from ._text import PLAIN, plain_legend
+from ._text import PLAIN, plain_legend, small_text
 
 _MOST_CELLS = 4000
 _MOST_TILES = 200  # along each side: finer ones would show single-cell noise, and alias on screen
 _LABEL_SHARE = 0.03  # the room that a label takes, as a share of the panel's side
-_FONT_SIZE = 8
 
 
 def _starts(clusters: pd.Categorical) -> NDArray:
@@ -56,7 +55,7 @@ def _mark_clusters(ax: Axes, cells: pd.Categorical, genes: pd.Categorical) -> No
         roomy = np.diff(starts) >= _LABEL_SHARE * len(clusters)
         labels = [str(label) for label in clusters[starts[:-1][roomy]]]
         axis.set_ticks(((starts[:-1] + starts[1:]) / 2)[roomy], labels, **PLAIN)
-    ax.tick_params(length=0, labelsize=_FONT_SIZE)
+    ax.tick_params(length=0, labelsize=small_text(0.8))
 
 
 def _name_genes(ax: Axes, names: list[str], rows: NDArray, n_genes: int) -> None:
@@ -73,7 +72,7 @@ def _name_genes(ax: Axes, names: list[str], rows: NDArray, n_genes: int) -> None
             xycoords=ax.get_yaxis_transform(),
             arrowprops=leader,
             va="center",
-            fontsize=_FONT_SIZE,
+            fontsize=small_text(0.8),
             style="italic",
             annotation_clip=False,
             **PLAIN,
@@ -90,18 +89,20 @@ def _gene_rows(drawn: pd.Index, names: list[str]) -> NDArray:
 def _explain_strip(ax: Axes, coloring: Coloring, left: float) -> None:
     if coloring.scale is not None:
         bar = ax.figure.colorbar(coloring.scale, cax=ax.inset_axes((left + 0.04, 0.6, 0.04, 0.4)))
-        bar.set_label(coloring.name, fontsize=_FONT_SIZE, **PLAIN)
-        bar.ax.tick_params(labelsize=_FONT_SIZE)
+        bar.set_label(coloring.name, fontsize=small_text(0.8), **PLAIN)
+        bar.ax.tick_params(labelsize=small_text(0.8))
     elif 0 < len(coloring.categories) <= 1 / _LABEL_SHARE:
         handles = [Patch(color=color) for color in coloring.palette]
-        plain_legend(ax, handles, coloring.categories, loc="upper left", bbox_to_anchor=(left, 1), fontsize=_FONT_SIZE)
+        plain_legend(
+            ax, handles, coloring.categories, loc="upper left", bbox_to_anchor=(left, 1), fontsize=small_text(0.8)
+        )
 
 
 def coupled_heatmap(
     adata: AnnData,
     layers: Sequence[str] | None = None,
     *,
-    key: str = NAME,
+    key: str = COUPLED,
     color: str | None = None,
     genes: Sequence[str] | None = None,
     color_map: str | Colormap = "RdBu_r",
@@ -171,17 +172,17 @@ def coupled_heatmap(
             mesh = panel.pcolormesh(x, y, image, cmap=colormap, vmin=-vmax, vmax=vmax, rasterized=True)
             panel.set_ylim(len(columns), 0)
             _mark_clusters(panel, cell_clusters, modules)
-            panel.set_xlabel("cell clusters, in order", fontsize=_FONT_SIZE + 1)
-            panel.set_title(layer, fontsize=11, y=1 if coloring is None else 1.05, **PLAIN)
+            panel.set_xlabel("cell clusters, in order", fontsize=small_text(0.9))
+            panel.set_title(layer, y=1 if coloring is None else 1.05, **PLAIN)
             if coloring is not None:
                 strip = panel.inset_axes((0, 1.01, 1, 0.04))
                 strip.imshow(coloring.rgba(cells)[None], aspect="auto", interpolation="nearest")
                 strip.set_axis_off()
-        axes[0].set_ylabel("gene modules", fontsize=_FONT_SIZE + 1)
+        axes[0].set_ylabel("gene modules", fontsize=small_text(0.9))
         last, left = axes[-1], 1.3 if names else 1.02
         bar = last.figure.colorbar(mesh, cax=last.inset_axes((left + 0.04, 0, 0.04, 0.3)))
-        bar.set_label("scaled value", fontsize=_FONT_SIZE)
-        bar.ax.tick_params(labelsize=_FONT_SIZE)
+        bar.set_label("scaled value", fontsize=small_text(0.8))
+        bar.ax.tick_params(labelsize=small_text(0.8))
         if names:
             _name_genes(last, names, named_rows, len(columns))
         if coloring is not None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import patheffects
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.colors import to_rgb
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
@@ -17,7 +18,7 @@ from ._colors import MISSING_COLOR, Coloring
 from ._dots import inches_per_unit, mark_scale
 from ._options import Options
 from ._scene import Scene
-from ._text import PLAIN, plain_legend
+from ._text import PLAIN, plain_legend, small_text
 
 _MOST_LABELS_ON_DATA = 24
 _LEGEND_ROWS = 18
@@ -25,16 +26,23 @@ _PIXELS = 160  # along the longest side of the raster on which labels are placed
 _LIGHTEST_TEXT = 0.42
 
 
+def color_bar(ax: Axes, scale: ScalarMappable, label: str, size: float, *, below: bool = False) -> None:
+    """Put a slim colour bar beside the panel, or else `below` it."""
+    assert ax.figure is not None
+    place = ax.inset_axes((0.7, -0.04, 0.28, 0.03) if below else (1.02, 0.2, 0.018, 0.6))
+    bar = ax.figure.colorbar(scale, cax=place, orientation="horizontal" if below else "vertical")
+    bar.set_label(label, fontsize=size, labelpad=1.5, **PLAIN)
+    bar.ax.locator_params(nbins=3)
+    bar.ax.tick_params(labelsize=size, length=2, width=0.5, pad=1.5)
+    bar.ax.spines["outline"].set_visible(False)
+
+
 def draw_key(ax: Axes, scene: Scene, coloring: Coloring, cells: NDArray, options: Options) -> None:
     """Explain the colours of the cells in the mask."""
-    size = options.get("legend_fontsize", max(9 * mark_scale(ax, scene), 6))
+    size = options.get("legend_fontsize", small_text(0.9, mark_scale(ax, scene)))
     font = FontProperties(size=size, weight=options.get("legend_fontweight", "normal"))
     if coloring.scale is not None and options.get("colorbar", True):
-        assert ax.figure is not None
-        bar = ax.figure.colorbar(coloring.scale, cax=ax.inset_axes((1.02, 0.25, 0.018, 0.5)))
-        bar.ax.locator_params(nbins=4)
-        bar.ax.tick_params(labelsize=font.get_size_in_points(), length=2, width=0.5)
-        bar.ax.spines["outline"].set_visible(False)
+        color_bar(ax, coloring.scale, coloring.unit, font.get_size_in_points())
     if not coloring.categories:
         return
 
@@ -43,12 +51,13 @@ def draw_key(ax: Axes, scene: Scene, coloring: Coloring, cells: NDArray, options
     location = options.get("legend_loc", "on data" if len(codes) <= _MOST_LABELS_ON_DATA else "right margin")
     if location == "on data" and flat:
         font.set_weight(options.get("legend_fontweight", "bold"))
-        _label_map(ax, scene, coloring, cells, font)
+        _label_map(ax, scene, coloring, cells, font, options.get("legend_fontoutline", 2 * mark_scale(ax, scene)))
     elif location != "none":
-        _legend(ax, coloring, [*codes[codes >= 0], *codes[codes < 0]], str(location), font)
+        side_legend(ax, coloring, [*codes[codes >= 0], *codes[codes < 0]], str(location), font)
 
 
-def _legend(ax: Axes, coloring: Coloring, codes: list[int], location: str, font: FontProperties) -> None:
+def side_legend(ax: Axes, coloring: Coloring, codes: list[int], location: str, font: FontProperties) -> None:
+    """List the categories with these `codes`."""
     colors, labels = [*coloring.palette, MISSING_COLOR], [*coloring.categories, "NA"]
     place: dict[str, Any] = {"loc": location}
     if location in ("right margin", "on data"):
@@ -58,8 +67,13 @@ def _legend(ax: Axes, coloring: Coloring, codes: list[int], location: str, font:
     plain_legend(ax, handles, [labels[code] for code in codes], prop=font, ncols=ncols, handletextpad=0.1, **place)
 
 
-def _label_map(ax: Axes, scene: Scene, coloring: Coloring, cells: NDArray, font: FontProperties) -> None:
-    """Write each category's name at the edge of its cells, where it hides the fewest lines and no other name."""
+def _label_map(
+    ax: Axes, scene: Scene, coloring: Coloring, cells: NDArray, font: FontProperties, outline: float
+) -> None:
+    """Write each category's name at the edge of its cells, where it hides the fewest lines and no other name.
+
+    scanpy puts it on the group's median, over the lines, and lets names overlap.
+    """
     pixel = scene.sides.max() / _PIXELS
     shape = np.ceil(scene.sides / pixel).astype(int)
     pixels = np.floor((scene.frame.to_unit(scene.positions) - scene.window[0]) / pixel)
@@ -74,14 +88,15 @@ def _label_map(ax: Axes, scene: Scene, coloring: Coloring, cells: NDArray, font:
     present, sizes = np.unique(codes[codes >= 0], return_counts=True)
     for code in present[np.argsort(sizes)]:  # small groups have the least choice, so they go first
         label = coloring.categories[code]
-        box = np.ceil((_text_size(label, font) + 3) / points_per_pixel).astype(int)
+        box = np.ceil((_text_size(label, font) + font.get_size_in_points() / 3) / points_per_pixel).astype(int)
         spot = _best_spot(counts_of(index[codes == code]), occupied, taken, box)
         reach = box // 2 + [box[1], 0]  # names side by side must not read as one
         taken[tuple(map(slice, np.maximum(spot - reach, 0), spot + reach + 1))] = True
         x, y = scene.frame.to_map(scene.window[0] + (spot + 0.5) * pixel)
-        outline = [patheffects.withStroke(linewidth=2, foreground="white")]
-        color = _legible(coloring.palette[code])
-        ax.text(x, y, label, color=color, font=font, ha="center", va="center", path_effects=outline, zorder=6, **PLAIN)
+        style = {"color": _legible(coloring.palette[code]), "font": font, "ha": "center", "va": "center", **PLAIN}
+        ax.text(
+            x, y, label, path_effects=[patheffects.withStroke(linewidth=outline, foreground="white")], zorder=6, **style
+        )
 
 
 def _best_spot(counts: NDArray, occupied: NDArray, taken: NDArray, box: NDArray) -> NDArray:
@@ -99,8 +114,8 @@ def _best_spot(counts: NDArray, occupied: NDArray, taken: NDArray, box: NDArray)
     cost = (
         np.linalg.norm(grid - anchor, axis=-1)
         + 2 * distance_transform_edt(~maximum_filter(body, box))
-        + 35 * np.sqrt(np.abs(covered(own)))
-        + 60 * np.sqrt(np.abs(covered(occupied & ~own)))
+        + 60 * np.sqrt(np.abs(covered(own)))
+        + 90 * np.sqrt(np.abs(covered(occupied & ~own)))
         + 500 * np.sqrt(np.abs(covered(taken, outside=1)))
     )
     return np.array(np.unravel_index(cost.argmin(), cost.shape))

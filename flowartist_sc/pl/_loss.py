@@ -62,11 +62,10 @@ def flowartist_loss(
             panel, color, steps = axes[index % n_panels], f"C{index}" if shared else _COLOR, np.arange(len(values)) + 1
             panel.plot(steps, values, color=color, linewidth=0.6, alpha=0.3, label=name)
             means += panel.plot(steps, uniform_filter1d(values, 1 + len(values) // 25), color=color, linewidth=1.4)
-            panel.set_title("" if shared else name, fontsize=11, **PLAIN)
-            panel.set_xlabel("step", fontsize=9)
-            panel.tick_params(labelsize=8)
+            panel.set_title("" if shared else name, **PLAIN)
+            panel.set_xlabel("step")
             panel.spines[["top", "right"]].set_visible(False)
-        axes[0].set_ylabel("loss", fontsize=9)
+        axes[0].set_ylabel("loss")
         if shared:
-            plain_legend(axes[0], means, list(history), fontsize=9)
+            plain_legend(axes[0], means, list(history))
     return finish(axes, show=show, options=options)

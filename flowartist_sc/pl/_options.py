@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from typing import Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
+from anndata import AnnData
 from matplotlib.colors import Colormap, is_color_like
 from matplotlib.legend import Legend
 from matplotlib.typing import ColorType
@@ -14,6 +15,7 @@ from .._checks import check_choice, check_number
 from .._core.flow.streamlines import SIGNS, Direction
 
 Options: TypeAlias = Mapping[str, Any]  # keywords that have passed `checked_options`
+Bound: TypeAlias = float | str | None  # a number, or a percentile such as "p99"
 
 
 class FigureOptions(TypedDict, total=False):
@@ -24,8 +26,8 @@ class FigureOptions(TypedDict, total=False):
     return_fig: bool | None
 
 
-class MapOptions(FigureOptions, total=False):
-    """Keywords shared by the stream and arrow plots. `None` always means the default."""
+class SceneOptions(TypedDict, total=False):
+    """Keywords that choose the cells, their colours and the field. `None` always means the default."""
 
     # Which cells and arrows
     vkey: str | None
@@ -41,18 +43,27 @@ class MapOptions(FigureOptions, total=False):
     min_mass: float | None
     cutoff_perc: float | None
     density: float | tuple[float, float] | None
-    arrow_size: float | None
     arrow_color: ColorType | None
     # Dots
     c: Any
-    layer: str | None
+    layer: str | Sequence[str | None] | None
+    gene_symbols: str | None
     use_raw: bool | None
     palette: str | Sequence[ColorType] | Mapping[Any, ColorType] | None
     color_map: str | Colormap | None
     cmap: str | Colormap | None
     perc: float | Sequence[float] | None
-    vmin: float | None
-    vmax: float | None
+    vmin: Bound | Sequence[Bound]
+    vmax: Bound | Sequence[Bound]
+    vcenter: Bound | Sequence[Bound]
+
+
+class MapOptions(SceneOptions, FigureOptions, total=False):
+    """Keywords shared by the plots that matplotlib draws."""
+
+    reference: AnnData | None
+    arrow_size: float | None
+    add_outline: bool | None
     sort_order: bool | None
     size: float | ArrayLike | None
     s: float | ArrayLike | None
@@ -64,6 +75,7 @@ class MapOptions(FigureOptions, total=False):
     legend_loc: str | bool | None
     legend_fontsize: float | str | None
     legend_fontweight: int | str | None
+    legend_fontoutline: float | None
     colorbar: bool | None
     xlabel: str | None
     ylabel: str | None
@@ -71,12 +83,15 @@ class MapOptions(FigureOptions, total=False):
     ylim: tuple[float, float] | None
     frameon: bool | None
     ncols: int | None
+    wspace: float | None
+    hspace: float | None
 
 
 class StreamOptions(MapOptions, total=False):
     """Keywords of the stream plot."""
 
-    linewidth: float | Literal["confidence"] | None
+    linewidth: float | Literal["confidence", "speed"] | None
+    arrow_color_map: str | Colormap | None
     arrow_style: str | None
     max_length: float | None
     integration_direction: Direction | None
@@ -103,8 +118,9 @@ _RANGES = {
     "n_neighbors": (1, 10_000),
     "ncols": (1, 1000),
     "smooth": (0, 100),
-    "vmax": (-np.inf, np.inf),
-    "vmin": (-np.inf, np.inf),
+    "wspace": (0, 10),
+    "hspace": (0, 10),
+    "legend_fontoutline": (0, 100),
 }
 _CHOICES = {
     "integration_direction": list(SIGNS),
@@ -112,7 +128,7 @@ _CHOICES = {
 }
 
 
-def checked_options(options: Mapping[str, Any], known: type[FigureOptions]) -> dict[str, Any]:
+def checked_options(options: Mapping[str, Any], known: type) -> dict[str, Any]:
     """Refuse unknown keywords and bad values; return the rest under their main names, without any `None`."""
     names = sorted(known.__annotations__)
     for name in options:
@@ -126,11 +142,15 @@ def checked_options(options: Mapping[str, Any], known: type[FigureOptions]) -> d
         given["density"] = sum(density) / len(density)  # both axes have one scale, so lines have one spacing
     if isinstance(location := given.get("legend_loc"), bool):
         given["legend_loc"] = "right margin" if location else "none"
+    elif location == "right":
+        given["legend_loc"] = "right margin"
 
     for name, value in given.items():
-        if name in _RANGES and not (name == "linewidth" and isinstance(value, str) and value == "confidence"):
+        if name in _RANGES and not (
+            name == "linewidth" and isinstance(value, str) and value in ("confidence", "speed")
+        ):
             check_number(name, value, *_RANGES[name], whole=name in ("n_neighbors", "ncols"))
-        if name in ("layer", "vkey") and not isinstance(value, str):
+        if name in ("gene_symbols", "vkey") and not isinstance(value, str):
             msg = f"`{name}` must be one name, not {value!r}. Draw several with one call each, on your own `ax`."
             raise TypeError(msg)
         if name == "figsize" and np.shape(value) != (2,):
@@ -138,9 +158,8 @@ def checked_options(options: Mapping[str, Any], known: type[FigureOptions]) -> d
             raise ValueError(msg)
         if name in _CHOICES:
             check_choice(name, value, _CHOICES[name])
-    if not is_color_like(given.get("arrow_color", "black")):
-        msg = (
-            f"`arrow_color` must be one matplotlib colour, such as 'black' or '#555555', not {given['arrow_color']!r}."
-        )
+    by_number = known is StreamOptions and isinstance(given.get("arrow_color"), str)
+    if not (by_number or is_color_like(given.get("arrow_color", "black"))):
+        msg = f"`arrow_color` must be one matplotlib colour, such as '#555555', not {given['arrow_color']!r}."
         raise ValueError(msg)
     return given

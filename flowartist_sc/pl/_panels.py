@@ -6,22 +6,22 @@ from itertools import product
 
 import numpy as np
 from anndata import AnnData
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from ._colors import Coloring, remember_palettes
-from ._dots import draw_dots, inches_per_unit
+from ._dots import draw_dots, inches_per_unit, mark_scale
 from ._figure import PlotResult, SavePath, finish, panel_axes
 from ._legend import draw_key
 from ._options import Options
 from ._scene import Scene, Subset
-from ._text import PLAIN
+from ._text import PLAIN, small_text
 
 INK = "#1c1c22"
 _FADE_WIDTH = 0.15  # of confidence, above the threshold
 _FAINTEST = 0.25
 _NOTEWORTHY_SHARE = 0.2
-_NOTE_SIZE = 7
 
 
 def opacity(confidence: NDArray, min_confidence: float) -> NDArray:
@@ -64,8 +64,8 @@ def draw_panels(
                 panel.set(xlim=options.get("xlim") or limits[0], ylim=options.get("ylim") or limits[1])
             draw_key(panel, scene, coloring, subset.cells, options)
             if title:
-                panel.set_title(title, fontsize=options.get("fontsize", 11), **PLAIN)
-            _write_note(panel, scene, _note(subset))
+                panel.set_title(title, fontsize=options.get("fontsize", rcParams["axes.titlesize"]), pad=4, **PLAIN)
+            _write_note(panel, scene, plot_note(subset))
     remember_palettes(adata, scene.colorings, options)
     return finish(axes, show=show, options=options)
 
@@ -109,7 +109,7 @@ def _frame(ax: Axes, scene: Scene, options: Options) -> None:
             set_label(label, fontsize=options.get("fontsize"), **PLAIN)
 
 
-def _note(subset: Subset) -> str:
+def plot_note(subset: Subset) -> str:
     """Say what a reader could not tell from the lines alone."""
     if subset.tracer is None:
         return "Too few cells to draw a flow."
@@ -130,7 +130,8 @@ def _note(subset: Subset) -> str:
 def _write_note(ax: Axes, scene: Scene, note: str) -> None:
     if not note:
         return
-    characters = int(72 * inches_per_unit(ax, scene) * scene.sides[0] / (0.55 * _NOTE_SIZE))
+    size = small_text(0.7, mark_scale(ax, scene))
+    characters = int(72 * inches_per_unit(ax, scene) * scene.sides[0] / (0.55 * size))
     below = ("axes fraction", ax.xaxis.label) if ax.get_xlabel() and ax.name != "3d" else "axes fraction"
     ax.annotate(
         textwrap.fill(note, max(characters, 24)),
@@ -140,7 +141,7 @@ def _write_note(ax: Axes, scene: Scene, note: str) -> None:
         textcoords="offset points",
         ha="center",
         va="top",
-        fontsize=_NOTE_SIZE,
+        fontsize=size,
         color="#666666",
         gid="note",
         **PLAIN,

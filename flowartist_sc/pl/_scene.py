@@ -8,7 +8,7 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from .._anndata.keys import read_column
+from .._anndata.keys import layout_key, read_column, read_layout
 from .._anndata.store import read_flow
 from .._core.flow.cellflow import CellFlow
 from .._core.flow.field import MIN_CONFIDENCE, UnitBox
@@ -17,7 +17,7 @@ from ._colors import Coloring, as_categorical, read_colorings
 from ._options import Options
 
 _MARGIN = 0.04
-_MIN_SIDE = 0.25  # of the longest side, so that a thin map still has room for labels
+_MIN_SIDE = 0.34  # of the longest side, so that a thin map still has room for labels
 _FEWEST_CELLS = 3
 _USUAL_SMOOTH = 0.5
 
@@ -42,6 +42,7 @@ class Scene:
     limits: NDArray  # (2, dims): where each axis starts and ends, in the map's units
     colorings: list[Coloring]
     subsets: list[Subset]
+    backdrop: NDArray  # (r, dims): the cells of a reference
 
     @property
     def window(self) -> NDArray:
@@ -74,7 +75,10 @@ def read_scene(
         flow = _recomputed(flow)
     components = _components(options.get("components"), flow.positions.shape[1], max_dims)
     positions = flow.positions[:, components]
-    frame = UnitBox.around(positions)
+    backdrop = positions[:0]
+    if (reference := options.get("reference")) is not None:
+        backdrop = read_layout(reference, layout_key(reference, basis))[:, components]
+    frame = UnitBox.around(backdrop if len(backdrop) else positions)
     colorings = read_colorings(adata, color, options)
 
     def subset(name: str, cells: NDArray) -> Subset:
@@ -84,7 +88,15 @@ def read_scene(
         return Subset(name, cells, _tracer(own, components, frame, options), own)
 
     subsets = [subset(name, cells) for name, cells in _cell_sets(adata, colorings, split_by, options.get("groups"))]
-    return Scene(positions, components, frame, _limits(positions, frame, options), colorings, subsets)
+    return Scene(
+        positions,
+        components,
+        frame,
+        _limits(np.vstack([positions, backdrop]), frame, options),
+        colorings,
+        subsets,
+        backdrop,
+    )
 
 
 def _read_flow(adata: AnnData, basis: str, options: Options) -> CellFlow:

@@ -1,7 +1,7 @@
 """The stream plot."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import cache
 from itertools import pairwise
 from typing import Any, Unpack
 
@@ -10,28 +10,20 @@ from anndata import AnnData
 from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.collections import Collection, LineCollection
-from matplotlib.colors import to_rgba
 from numpy.typing import ArrayLike, NDArray
 
-from .._core.flow.streamlines import Tracer, evenly_spaced, tangents
+from .._core.flow.streamlines import tangents
 from ._arrowheads import Arrowheads, head_shape
 from ._colors import Coloring
 from ._dots import mark_scale
 from ._figure import PlotResult, SavePath
+from ._lines import head_indices, streamlines
 from ._options import Options, StreamOptions, checked_options
-from ._panels import INK, draw_panels, opacity
+from ._panels import draw_panels
+from ._pen import Pen
 from ._scene import Scene, Subset, read_scene
 
-# Fractions of the view's longest side.
-_SPACING_AT_DENSITY_1 = 0.032
-_STEP = 0.005
-_HEAD_SPACING = 0.15
-
-# Points.
-_LINE_WIDTH = 0.75
-_HEAD_LENGTH = 6.0
-
-_CONFIDENCE_LEVELS = 40
+_HEAD_LENGTH = 6.0  # points
 _PATH_COLOR = "#d1143c"
 
 
@@ -49,8 +41,8 @@ def flowartist_stream(
 ) -> PlotResult:
     """Draw streamlines of the velocity field over the cells.
 
-    Lines fade, and then are left out, where the cells' own velocities do not support them. Their width, length and
-    spacing carry no meaning: they show direction, not speed.
+    Lines fade, and then are left out, where the cells' own velocities do not support them. They show direction:
+    their length and spacing carry no meaning, nor does their width unless you ask for it.
 
     Parameters
     ----------
@@ -72,12 +64,16 @@ def flowartist_stream(
     show
         Whether to show the figure. By default `scanpy.settings.autoshow`.
     **keywords
-        `min_confidence` (0.15; 0 draws every line), `rasterized`, `return_fig`, and the keywords of scVelo's stream
-        plot: `vkey`, `groups`, `components`, `recompute`, `X`, `V`; `density`, `smooth`, `n_neighbors`, `min_mass`,
-        `cutoff_perc`, `max_length`, `integration_direction`; `linewidth` (a factor, or `"confidence"`), `arrow_size`,
-        `arrow_color`, `arrow_style`; `c`, `layer`, `use_raw`, `palette`, `color_map` or `cmap`, `perc`, `vmin`, `vmax`,
-        `sort_order`, `size`, `alpha`; `title`, `fontsize`, `legend_loc`, `legend_fontsize`, `legend_fontweight`,
-        `colorbar`, `xlabel`, `ylabel`, `xlim`, `ylim`, `frameon`, `ncols`, `figsize`, `dpi`.
+        `min_confidence` (0.15; 0 draws every line); `reference`, to draw projected cells over it; `linewidth` (a
+        factor, "speed" or "confidence"); `arrow_color` (a colour, "speed", "confidence", a column of `obs` or a gene)
+        with `arrow_color_map`; `rasterized` and `return_fig`.
+
+        Those of scVelo and scanpy: `vkey`, `groups`, `components`,
+        `recompute`, `X`, `V`; `density`, `smooth`, `n_neighbors`, `min_mass`, `cutoff_perc`, `max_length`,
+        `integration_direction`, `arrow_size`, `arrow_style`; `c`, `layer`, `use_raw`, `gene_symbols`, `palette`,
+        `color_map` or `cmap`, `perc`, `vmin`, `vmax`, `vcenter`, `sort_order`, `size`, `alpha`, `add_outline`; `title`,
+        `fontsize`, `legend_loc`, `legend_fontsize`, `legend_fontweight`, `legend_fontoutline`, `colorbar`, `xlabel`,
+        `ylabel`, `xlim`, `ylim`, `frameon`, `ncols`, `wspace`, `hspace`, `figsize`, `dpi`.
 
     Returns
     -------
@@ -91,57 +87,37 @@ def flowartist_stream(
     options = checked_options(keywords, StreamOptions)
     scene = read_scene(adata, basis=basis, color=color, split_by=split_by, options=options, max_dims=2)
     overlay = _checked_paths(paths, scene)
-    lines = {subset: _streamlines(subset.tracer, scene, options) for subset in scene.subsets if subset.tracer}
+    pen, traced = Pen(adata, basis, options), cache(lambda subset, scale: streamlines(subset, scene, options, scale))
 
     def draw_flow(panel: Axes, coloring: Coloring, subset: Subset) -> None:
+        scale = mark_scale(panel, scene)
         if subset.tracer is not None:
-            artists = _draw_streamlines(panel, scene, lines[subset], subset.tracer, options)
+            artists = _draw_streamlines(panel, scene, traced(subset, round(scale, 1)), subset, pen, options)
+            pen.draw_key(panel, scale)
             if coloring.scale is not None:  # colour scales have a dark end, on which dark lines would vanish
-                halo = patheffects.withStroke(linewidth=2 * mark_scale(panel, scene), foreground="white", alpha=0.55)
                 for artist in artists:
-                    artist.set_path_effects([halo])
+                    artist.set_path_effects(
+                        [patheffects.withStroke(linewidth=1.5 * scale, foreground="white", alpha=0.5)]
+                    )
         if overlay:
             _draw_paths(panel, overlay, mark_scale(panel, scene))
 
     return draw_panels(adata, scene, draw_flow, options=options, ax=ax, save=save, show=show)
 
 
-def _streamlines(tracer: Tracer, scene: Scene, options: Options) -> list[NDArray]:
-    view = scene.view_size
-    roundness = max(1, 1.4 * scene.sides.min() / scene.sides.max())  # a round map is printed less wide
-    spacing = view * roundness * _SPACING_AT_DENSITY_1 / options.get("density", 2)
-    tracer = replace(
-        tracer,
-        direction=options.get("integration_direction", "both"),
-        max_length=view * options.get("max_length", 4),
-        step=min(view * _STEP, spacing / 2),
-    )
-    return evenly_spaced(tracer, spacing, scene.window)
-
-
 def _draw_streamlines(
-    ax: Axes, scene: Scene, lines: list[NDArray], tracer: Tracer, options: Options
+    ax: Axes, scene: Scene, lines: list[NDArray], subset: Subset, pen: Pen, options: Options
 ) -> list[Collection]:
-    scale, linewidth = mark_scale(ax, scene), options.get("linewidth", 1)
-    ink = to_rgba(options.get("arrow_color", INK))
-
-    def style_at(confidence: NDArray) -> NDArray:
-        """Return rows of red, green, blue, opacity and width."""
-        levels = np.round(confidence * _CONFIDENCE_LEVELS) / _CONFIDENCE_LEVELS
-        style = np.tile([*ink, scale * _LINE_WIDTH], (len(levels), 1))
-        style[:, 3] *= opacity(levels, tracer.min_confidence)
-        style[:, 4] *= 0.2 + 2 * levels if linewidth == "confidence" else linewidth
-        return style
-
+    scale = mark_scale(ax, scene)
     pieces, piece_styles, heads = [], [], []
     for index, line in enumerate(lines):
-        style, drawn = style_at(tracer.field(line).confidence), scene.frame.to_map(line)
+        style, drawn = pen.style(line, subset, scale), scene.frame.to_map(line)
         # A line is cut only where its style changes, so that most stay whole and easy to edit.
         changes = 1 + np.flatnonzero(np.diff(style[:-1], axis=0).any(axis=1))
         for start, stop in pairwise([0, *changes, len(line) - 1]):
             pieces.append(drawn[start : stop + 1])
             piece_styles.append(style[start])
-        heads.append(np.c_[drawn, tangents(line), style][_head_indices(line, index, scene.view_size)])
+        heads.append(np.c_[drawn, tangents(line), style][head_indices(line, index, scene.view_size / scale)])
 
     styles = np.reshape(piece_styles, (-1, 5))
     collection = LineCollection(pieces, colors=styles[:, :4], linewidths=styles[:, 4], capstyle="butt", zorder=2)
@@ -156,14 +132,6 @@ def _draw_streamlines(
             paint = {"facecolors": colors, "linewidths": 0}
         return [collection, Arrowheads(ax, points, directions, shape, length, zorder=3, gid="arrowheads", **paint)]
     return [collection]
-
-
-def _head_indices(line: NDArray, index: int, view_size: float) -> NDArray:
-    """Spread heads evenly along a line, at least one."""
-    length = np.linalg.norm(np.diff(line, axis=0), axis=1).sum()
-    n_heads = max(round(length / (_HEAD_SPACING * view_size)), 1)
-    phase = 0.6 if n_heads == 1 else 0.25 + 0.6 * (index * 0.618 % 1)  # staggered, or parallel lines form ranks
-    return ((np.arange(n_heads) + phase) / n_heads * (len(line) - 1)).round().astype(int)
 
 
 def _checked_paths(paths: Sequence[NDArray] | None, scene: Scene) -> list[NDArray]:

@@ -7,10 +7,10 @@ import numpy as np
 from anndata import AnnData
 
 from .._anndata.calls import working_on
-from .._anndata.coupled import NAME, default_layers, read_time, reading_layers, write_trees
+from .._anndata.coupled import COUPLED, default_layers, read_time, reading_layers, write_trees
 from .._anndata.features import name_list, result_name
 from .._anndata.guards import check_free
-from .._anndata.read import MIN_CELLS
+from .._anndata.keys import MIN_CELLS
 from .._anndata.store import check_writable, writable
 from .._checks import RandomState, check_integer, make_generator
 from .._core.multiway.organize import organize
@@ -89,7 +89,7 @@ def coupled_trees(
         The tree: nested folders, from coarse to fine.
     """
     check_writable(adata, copy=copy)
-    key = result_name(key_added, NAME)
+    key = result_name(key_added, COUPLED)
     check_free(adata, "coupled_trees", key, obs=f"{key}_cluster")
     keys = default_layers(adata) if layers is None else name_list("layers", layers)
     if adata.n_obs < MIN_CELLS:

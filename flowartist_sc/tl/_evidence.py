@@ -1,6 +1,5 @@
 """Conclusions about the flow that need no map."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,8 @@ from anndata import AnnData
 from scipy.special import ndtr
 from scipy.stats import false_discovery_control
 
-from .._anndata.calls import working_with
+from .._anndata.calls import fitted_input_keys, working_with
 from .._anndata.keys import NAME, read_groups
-from .._anndata.read import InputKeys
-from .._anndata.store import read_record, records
 from .._checks import RandomState, check_integer, check_number, make_generator
 from .._core.compute.arrays import divide
 from .._core.compute.runtime import require_memory
@@ -21,18 +18,6 @@ from .._core.flow.significance import flow_scores, p_values
 from .._core.flow.transitions import crossing_z_scores, net_flow
 from .._core.method import build_graph
 from .._core.settings import Settings
-
-
-def _input_keys(adata: AnnData, key: str, inputs: dict[str, Any]) -> InputKeys:
-    """Read the data as the stored fit did, if there is one, except where `inputs` says otherwise."""
-    if key == NAME and key not in records(adata):
-        return InputKeys(**inputs)
-    stored = InputKeys.from_params(read_record(adata, key)["params"])
-    if inputs.keys() & {"vkey", "xkey"}:
-        stored = InputKeys(use_rep=stored.use_rep, neighbors_key=stored.neighbors_key)
-    if inputs.keys() & {"use_rep", "neighbors_key"}:
-        stored = replace(stored, use_rep=None, neighbors_key=None)
-    return replace(stored, **inputs)
 
 
 def flow_test(
@@ -79,7 +64,7 @@ def flow_test(
     # Velocities must not choose the cells or weigh the genes that judge them.
     settings = Settings(n_neighbors=n_neighbors, phase_weight=0, balance_genes=False)
     rng = make_generator(random_state)
-    with working_with("flow test", adata, _input_keys(adata, key, inputs), settings, device) as (loaded, run):
+    with working_with("flow test", adata, fitted_input_keys(adata, key, inputs), settings, device) as (loaded, run):
         cell_graph = build_graph(loaded.data, settings, rng, run)
         scores = flow_scores(cell_graph, groups.codes, n_groups, n_nulls, rng, run)
     columns = {"score": scores[:, 0], "null": scores[:, 1:].mean(axis=1), "pvalue": p_values(scores)}
@@ -127,7 +112,10 @@ def flow_transitions(
     names = groups.categories
     require_memory(64 * len(names) ** 2, f"A table of {len(names):,} groups", "Use fewer.")
     rng = make_generator(random_state)
-    with working_with("flow between groups", adata, _input_keys(adata, key, inputs), settings, device) as (loaded, run):
+    with working_with("flow between groups", adata, fitted_input_keys(adata, key, inputs), settings, device) as (
+        loaded,
+        run,
+    ):
         cell_graph = build_graph(loaded.data, settings, rng, run)
         flow, error = net_flow(cell_graph, groups.codes, len(names))
         z = crossing_z_scores(cell_graph, groups.codes, len(names), rng, run) * np.sign(flow)

@@ -1,21 +1,25 @@
 """Put new cells on a saved map."""
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from anndata import AnnData
 
 from .._anndata.calls import working_on
 from .._anndata.errors import naming_bad_values
+from .._anndata.features import name_list
 from .._anndata.guards import check_free
-from .._anndata.keys import NAME, match_genes
+from .._anndata.keys import NAME, match_genes, read_groups, read_layout
 from .._anndata.model import model_from_dict
 from .._anndata.query import adapted, find_query, match_flow, match_views, missing_genes, reference_genes
-from .._anndata.store import check_writable, read_record, record_keys, reference_movement, writable, write_flow
+from .._anndata.store import ANSWERS, check_writable, read_record, record_keys, reference_movement, writable, write_flow
 from .._core.compute.blocks import take_rows
-from .._core.embed.novelty import cell_novelty, extra_noise, group_novelty
+from .._core.embed.novelty import cell_novelty, extra_noise, group_novelty, nearest_label
 from .._core.expression.components import fitting_rows
 from .._core.expression.scores import EXPRESSION, Scores, project_views
 
@@ -23,7 +27,13 @@ OUTLIER_NOVELTY = 1.15
 
 
 def project(
-    query: AnnData, reference: AnnData, *, key: str = NAME, device: str | torch.device | None = None, copy: bool = False
+    query: AnnData,
+    reference: AnnData,
+    *,
+    key: str = NAME,
+    labels: str | Sequence[str] = (),
+    device: str | torch.device | None = None,
+    copy: bool = False,
 ) -> AnnData | None:
     """Place new cells on the map of a reference, without training.
 
@@ -38,6 +48,8 @@ def project(
         A result of `tl.flowartist`. Any subset of it will do. If its map was flipped or turned, new cells follow.
     key
         The `key_added` of that result.
+    labels
+        Columns of the reference's `obs`, to transfer from each cell's 15 nearest reference cells on the map.
     device, copy
         As for `tl.flowartist`.
 
@@ -51,6 +63,8 @@ def project(
         Distance from the reference, where 1 is as far as its own most isolated cells lie from the rest.
     `obs["flowartist_outlier"]`
         Whether that exceeds 1.15. Such a cell has a position, but it means little, and its confidence is 0.
+    `obs[f"flowartist_{label}"]`, `obs[f"flowartist_{label}_certainty"]`
+        For each of the `labels`, the commonest among those cells and its share. Outliers get none.
     `uns["flowartist"]`
         The reference's record, with the `missing_genes`.
     """
@@ -61,6 +75,10 @@ def project(
         raise ValueError(msg)
     if not query.n_obs:
         msg = "The query has no cells."
+        raise ValueError(msg)
+    groups = {label: read_groups(reference, label) for label in (name_list("labels", labels) if len(labels) else ())}
+    if taken := groups.keys() & {*ANSWERS, "confidence", "speed", "novelty", "outlier"}:
+        msg = f"The labels {sorted(taken)} would take the name of another result. Rename them in the reference."
         raise ValueError(msg)
     stored, keys = record["model"], record_keys(key, record)
     model, genes = model_from_dict(stored), reference_genes(stored)
@@ -94,6 +112,12 @@ def project(
     outlier = distance > OUTLIER_NOVELTY
     flow = replace(flow, confidence=np.asarray(flow.confidence) * ~outlier)
     record = {**deepcopy(dict(record)), "missing_genes": np.asarray(missing, dtype=object)}
+    added: dict[str, Any] = {"novelty": distance, "outlier": outlier}
+    for label, known in groups.items():
+        positions = moved.of(flow)[0] if moved else flow.positions
+        codes, certainty = nearest_label(positions, read_layout(reference, keys.layout), known.codes)
+        added[label] = pd.Categorical.from_codes(np.where(outlier, -1, codes), dtype=known.dtype)
+        added[f"{label}_certainty"] = certainty * ~outlier
     target = writable(query, copy=copy)
-    write_flow(target, keys, flow, record, {"novelty": distance, "outlier": outlier}, new_layout=True, moved=moved)
+    write_flow(target, keys, flow, record, added, new_layout=True, moved=moved)
     return target if copy else None

@@ -1,11 +1,9 @@
 """Paths along the field."""
 
-import numpy as np
-import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
-from .._anndata.keys import by_cell
+from .._anndata.keys import cell_indices
 from .._anndata.store import read_flow
 from .._checks import check_choice, check_number
 from .._core.flow.field import MIN_CONFIDENCE
@@ -61,37 +59,10 @@ def trace(
     check_choice("direction", direction, SIGNS)
     check_number("min_confidence", min_confidence, 0, 1)
     check_number("max_length", max_length, 0.005, 100)
-    cells = _cell_indices(adata, start)
+    cells = cell_indices(adata, start, "start")
     field = (flow := read_flow(adata, basis, vkey)).field()
     tracer = Tracer(field, direction, min_confidence, max_length=max_length, steering=_STEERING, edge_steering=1)
     paths = [field.frame.to_map(path) for path in tracer.paths(field.frame.to_unit(flow.positions[cells]))]
     if all(len(path) == 1 for path in paths):
         warn(f"No path leaves its cell: the flow ends there, or its confidence is under {min_confidence=:g}.")
     return paths
-
-
-def _cell_indices(adata: AnnData, start: ArrayLike) -> NDArray:
-    chosen = np.atleast_1d(start)
-    if chosen.dtype == bool or (len(chosen) == adata.n_obs > 2 and np.isin(chosen, (0, 1)).all()):
-        chosen = np.atleast_1d(by_cell(adata, start)).astype(bool)
-    if chosen.ndim != 1 or not len(chosen) or (chosen.dtype == bool and not chosen.any()):
-        msg = "`start` selects no cells. Pass cell names, positions in `obs` or a boolean mask, in one dimension."
-        raise ValueError(msg)
-    if chosen.dtype == bool:
-        if len(chosen) != adata.n_obs:
-            msg = f"A mask for `start` needs one entry for each of the {adata.n_obs} cells, not {len(chosen)}."
-            raise ValueError(msg)
-        return np.flatnonzero(chosen)
-    if chosen.dtype.kind in "iu":
-        if chosen.min() < -adata.n_obs or chosen.max() >= adata.n_obs:
-            msg = f"Positions in `start` must lie from 0 to {adata.n_obs - 1}, not {chosen.min()} to {chosen.max()}."
-            raise IndexError(msg)
-        return chosen
-    indices, unknown = pd.Index(adata.obs_names).get_indexer_non_unique(pd.Index(chosen))
-    if len(unknown):
-        msg = (
-            f"No cells named {chosen[unknown][:5].tolist()}; names look like {adata.obs_names[0]!r}. "
-            "To start from a group, pass a mask such as `adata.obs['clusters'] == 'Ductal'`."
-        )
-        raise KeyError(msg)
-    return indices

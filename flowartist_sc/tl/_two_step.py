@@ -8,14 +8,14 @@ from anndata import AnnData
 from .._anndata.calls import working_on
 from .._anndata.features import find_matrix, name_list, read_points, result_name
 from .._anndata.guards import check_free
-from .._anndata.read import MIN_CELLS
+from .._anndata.keys import MIN_CELLS
 from .._anndata.store import check_writable, writable
 from .._anndata.two_step import read_query_view, read_two_step, two_step_record
 from .._checks import RandomState, check_integer, make_generator
 from .._core.multiway.two_step import fit_two_step
 from .._logging import HINT, log
 
-NAME = "two_step"
+TWO_STEP = "two_step"
 
 
 def two_step_diffmap(
@@ -64,8 +64,8 @@ def two_step_diffmap(
     maps, as plain arrays, to `uns["two_step"]`.
     """
     check_writable(adata, copy=copy)
-    key, reps = result_name(key_added, NAME), name_list("reps", reps)
-    layout = key_added or f"X_{NAME}"
+    key, reps = result_name(key_added, TWO_STEP), name_list("reps", reps)
+    layout = key_added or f"X_{TWO_STEP}"
     check_free(adata, "two_step_diffmap", key, obsm=layout, reads=reps)
     check_integer("n_comps", n_comps, 1)
     check_integer("n_view_comps", n_view_comps, 1)
@@ -105,7 +105,7 @@ def two_step_diffmap(
 
 
 def two_step_project(
-    query: AnnData, reference: AnnData, *, key: str = NAME, reps: Sequence[str] | None = None, copy: bool = False
+    query: AnnData, reference: AnnData, *, key: str = TWO_STEP, reps: Sequence[str] | None = None, copy: bool = False
 ) -> AnnData | None:
     """Place new observations on the two-step map of a reference, by the Nystrom extension of both steps.
 

@@ -1,4 +1,4 @@
-"""How unlike the reference new cells are, once they are read at its depth."""
+"""New cells beside the reference: their depth, their likeliest label, and how unlike it they are."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -16,7 +16,7 @@ from ..graph.phase_space import phase_points
 from .model import Model
 
 UNUSUAL = 0.99  # novelty is measured against this quantile of the reference's own cells
-GROUP_CELLS = 30
+GROUP_CELLS, LABEL_CELLS = 30, 15
 MOST_GROUPS = 500
 
 
@@ -35,6 +35,14 @@ def at_reference_depth(model: Model, view: View, reduction: Reduction, sample: N
         ratios = share * known.total[twins] / np.maximum(np.asarray(scores.total), 1e-30)
         gain, tolerance = gain * float(np.median(ratios)), 1.03
     return replace(reduction, gain=1.0 if 1 / tolerance < gain < tolerance else gain)
+
+
+def nearest_label(positions: NDArray, known: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
+    """Return the commonest of the `labels` among the `known` cells nearest on the map, and its share."""
+    known, labels = known[labels >= 0], labels[labels >= 0]
+    found = labels[nearest(positions, known, min(LABEL_CELLS, len(known))).neighbors]
+    agreeing = (found[:, :, None] == found[:, None]).mean(axis=2)
+    return found[np.arange(len(found)), agreeing.argmax(axis=1)], agreeing.max(axis=1)
 
 
 def extra_noise(reductions: Mapping[View, Reduction], values: Mapping[View, Values]) -> float:

@@ -114,7 +114,7 @@ def _varying(sample: NDArray) -> NDArray:
     return np.flatnonzero(np.fmax.reduce(sample, axis=0) > np.fmin.reduce(sample, axis=0))
 
 
-def _flow_columns(positions: NDArray, velocities: NDArray, rows: NDArray, flow_genes: NDArray, kind: Kind) -> NDArray:
+def flow_columns(positions: NDArray, velocities: NDArray, rows: NDArray, flow_genes: NDArray, kind: Kind) -> NDArray:
     """Check a sample of these `rows`, and return the columns in which velocities are compared with steps."""
     varying = _varying(positions)
     check_values("positions", positions, varying, rows, counts=kind == "counts")
@@ -143,7 +143,7 @@ def reduce_genes(data: VelocityData, settings: Settings, rng: np.random.Generato
     samples = dict(zip(matrices, sampled, strict=True))
     positions, raw = samples["positions"], samples.get("unsmoothed")
     held = read_values(positions, data.hints, beside=raw)
-    columns = _flow_columns(positions, velocities, rows, data.flow_genes, held.kind)
+    columns = flow_columns(positions, velocities, rows, data.flow_genes, held.kind)
 
     fits: dict[View, Callable[[], Reduction]] = {}
     if held.kind != "coordinates" and raw is not None and np.isfinite(raw).all() and len(genes := _varying(raw)):

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from ..compute.arrays import group_means, norm, unit
+from ..compute.arrays import group_means, membership, norm, unit
 
 MIN_CONFIDENCE = 0.15  # between what noise reaches and what real trajectories have
 
@@ -144,7 +144,7 @@ class Field:
         arrows = arrows / (np.abs(arrows).max() or 1)
         confidence = np.ones(len(points)) if confidence is None else np.nan_to_num(confidence)
 
-        pools = grid_boxes(points, _POOL_WIDTH)
+        pools = self._pools = grid_boxes(points, _POOL_WIDTH)
         self.points = group_means(pools, points)
         self.counts = np.bincount(pools)
         self._arrows = group_means(pools, arrows)
@@ -184,6 +184,14 @@ class Field:
     def closeness(self, points: NDArray) -> NDArray:
         """Rate points from 1, on a cell, to 0, in what counts as empty space on this map."""
         return np.interp(self._tree.query(points)[0] / self._usual_radius, [0.2, 0.55], [1, 0])
+
+    def interpolate(self, values: NDArray, points: NDArray) -> NDArray:
+        """Average the cells' `values` (n,) around (m, dims) points, leaving out NaN."""
+        sums = membership(self._pools) @ np.column_stack([np.nan_to_num(values), np.isfinite(values)])
+        distances, neighbors = self._nearest(points, self._n_neighbors)
+        weights = np.exp(-((distances / (2 * self._usual_radius)) ** 2) / 2)
+        total, count = (weights[:, None] @ sums[neighbors])[:, 0].T
+        return total / np.where(count > 0, count, np.nan)
 
     def share_below(self, min_confidence: float) -> float:
         """Return the fraction of cells whose local confidence is under the threshold."""

@@ -123,10 +123,10 @@ def tangents(line: NDArray) -> NDArray:
 class _Canvas:
     """The lines chosen so far, and how much room they leave."""
 
-    def __init__(self, spacing: float) -> None:
+    def __init__(self, spacing: float, n_dims: int) -> None:
         self.spacing = spacing
         self.lines: list[NDArray] = []
-        self._tree = KDTree(np.empty((0, 4)))
+        self._tree = KDTree(np.empty((0, 2 * n_dims)))
 
     def _states(self, points: NDArray, directions: NDArray) -> NDArray:
         # Direction counts toward distance, so a fork, or the far side of a small loop, has room for its own line.
@@ -168,12 +168,12 @@ class _Canvas:
 
 
 def evenly_spaced(tracer: Tracer, spacing: float, window: NDArray | None = None) -> list[NDArray]:
-    """Cover a two-dimensional field with long lines about `spacing` apart, seeded at the cells.
+    """Cover a field with long lines about `spacing` apart, seeded at the cells.
 
     `window` is the (low, high) corners of the region to cover, by default everything.
     """
     low, high = (-np.inf, np.inf) if window is None else window
-    canvas = _Canvas(spacing)
+    canvas = _Canvas(spacing, tracer.field.points.shape[1])
 
     def outside(points: NDArray) -> NDArray:
         return np.logical_or(points < low, points > high).sum(axis=1) > 0

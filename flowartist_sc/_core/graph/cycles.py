@@ -9,7 +9,7 @@ from ..compute.arrays import diffused, divide
 from .hodge import Edges
 
 MIN_PECLET = 1.5  # rotation over diffusion, for a flow of unit spread; trees stay under 0.1
-N_SECTORS = 8
+N_SECTORS, SPARSEST = 8, 0.004  # each sector holds at least this share of the members
 THIN_RING = (0.15, 0.22)  # spread of the radius
 MEMBER_SLOPE = 0.03  # a member's squared steps on the ring, as a share of the typical
 WORST_SECTOR, MEAN_SECTOR = -0.2, 0.6  # agreement with the flow, from -1 to 1; cells may dwell in one phase
@@ -45,10 +45,14 @@ def _rotating_planes(edges: Edges, circulation: NDArray, basis: NDArray) -> list
     return [basis @ (cosines[:, k] + 1j * sines[k]) for k in range(0, len(peclet) - 1, 2) if peclet[k] > MIN_PECLET]
 
 
+def _sectors(ring: NDArray) -> NDArray:
+    return np.floor(np.angle(ring) / (2 * np.pi) * N_SECTORS).astype(int) % N_SECTORS
+
+
 def _goes_round(flow: NDArray, middles: NDArray, steps: NDArray) -> bool:
     """Whether the flow follows the ring in every sector. Of two streams that part and meet again, one opposes it."""
     turns = flow * (middles.conj() * steps).imag * np.sqrt(np.abs(steps))
-    sector = np.floor(np.angle(middles) / (2 * np.pi) * N_SECTORS).astype(int) % N_SECTORS
+    sector = _sectors(middles)
     agreement = divide(np.bincount(sector, turns, N_SECTORS), np.bincount(sector, np.abs(turns), N_SECTORS))
     return bool(agreement.min() > WORST_SECTOR and agreement.mean() > MEAN_SECTOR)
 
@@ -67,6 +71,7 @@ def find_cycles(edges: Edges, flow: NDArray, circulation: NDArray, basis: NDArra
         members = slope > MEMBER_SLOPE * np.average(slope, weights=slope)
         is_overtone = np.average(seen, weights=slope) > 0.5  # it winds several times round an earlier loop
         seen |= members
-        if not is_overtone and _goes_round(flow, middles - center, steps):
+        is_closed = np.bincount(_sectors(ring[members] - center), minlength=N_SECTORS).min() > SPARSEST * members.sum()
+        if is_closed and not is_overtone and _goes_round(flow, middles - center, steps):
             cycles.append(Cycle((ring - center) / radius, members.astype(float)))
     return cycles

@@ -48,20 +48,21 @@ def nearest_first(neighbors: NDArray, lengths: NDArray, k: int | None = None) ->
     return Graph(np.take_along_axis(neighbors, order, 1), np.take_along_axis(lengths, order, 1))
 
 
-def graph_from_matrix(connectivities: sp.spmatrix, k: int) -> Graph:
-    """Take the edges of someone else's graph, all of length one.
+def graph_from_matrix(connectivities: sp.spmatrix, k: int, cells: NDArray | None = None) -> Graph:
+    """Take the edges of someone else's graph, or of some `cells` in it, all of length one.
 
     Only hubs lose any, their weakest: in a batch-balanced graph the weak edges are the ones that join the batches.
     """
-    edges = sp.coo_matrix(connectivities)
-    kept = (edges.row != edges.col) & (edges.data > 0)
+    cells = np.arange(connectivities.shape[0]) if cells is None else cells
+    edges = sp.csr_matrix(connectivities)[cells].tocoo()
+    kept = (cells[edges.row] != edges.col) & (edges.data > 0)
     order = np.lexsort((-edges.data[kept], edges.row[kept]))
     rows, columns, n = edges.row[kept][order], edges.col[kept][order], edges.shape[0]
     degree = np.bincount(rows, minlength=n)
     width = max(1, min(degree.max(), max(k, int(np.quantile(degree, 0.9)))))
     place = np.arange(len(rows)) - (np.cumsum(degree) - degree)[rows]
     fits = place < width
-    neighbors = np.repeat(np.arange(n, dtype=np.int32)[:, None], width, axis=1)
+    neighbors = np.repeat(cells.astype(np.int32)[:, None], width, axis=1)
     lengths = np.full((n, width), np.inf, dtype=np.float32)
     neighbors[rows[fits], place[fits]], lengths[rows[fits], place[fits]] = columns[fits], 1
     return Graph(neighbors, lengths)

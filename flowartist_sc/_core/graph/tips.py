@@ -59,18 +59,23 @@ def summits(edges: Edges, values: NDArray, min_prominence: float) -> NDArray:
     return labels
 
 
+def way_from_root(lengths: Edges, strong: Edges, time: NDArray) -> NDArray:
+    """Return the length (m,) of the shortest path from each population's earliest node, as a share of the longest."""
+    graph = lengths.matrix(lengths.values)
+    populations, by_time = connected_components(graph, directed=False)[1], time.argsort()
+    roots = by_time[np.unique(populations[by_time], return_index=True)[1]]
+    way = diffused(strong.walk, dijkstra(graph, directed=False, indices=roots, min_only=True), SMOOTHING_STEPS)
+    return divide(way, way.max())
+
+
 def dead_ends(affinity: sp.spmatrix, lengths: Edges, time: NDArray) -> NDArray:
     """Label the nodes (m,) of the branches that lead nowhere, and the rest -1.
 
     Velocities fade where cells have arrived, so a tip need not be later than its base. One that is clearly earlier is a
     second root.
     """
-    graph = lengths.matrix(lengths.values)
-    populations, by_time = connected_components(graph, directed=False)[1], time.argsort()
-    roots = by_time[np.unique(populations[by_time], return_index=True)[1]]
     strong = backbone(affinity)
-    way = diffused(strong.walk, dijkstra(graph, directed=False, indices=roots, min_only=True), SMOOTHING_STEPS)
-    way, time = divide(way, way.max()), divide(time, np.ptp(time))
+    way, time = way_from_root(lengths, strong, time), divide(time, np.ptp(time))
     labels = summits(strong, way, MIN_DEPTH)
     for label in np.unique(labels[labels >= 0]):
         inside = labels == label

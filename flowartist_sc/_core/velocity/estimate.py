@@ -1,6 +1,7 @@
 """Our estimate of the velocities: choose genes, average their counts over neighbours, and fit the resting model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -166,8 +167,9 @@ def estimate(
 ) -> Estimate:
     """Average the counts, unless they are averages or those are `stored`, and fit the resting model."""
     graph, unsmoothed = None, None if layers.smoothed else reduce_spliced(selection, run)
+    given = [kind.normalized(selection.genes) for kind in (selection.spliced, selection.unspliced)]
     if not unsmoothed:
-        averages = [kind.normalized(selection.genes) for kind in (selection.spliced, selection.unspliced)]
+        averages = given
     elif stored:
         averages = [some_genes([matrix], selection.genes) for matrix in stored]
     else:
@@ -177,4 +179,4 @@ def estimate(
     if (splicing := fit_splicing(averages, rows, take_rows(averages, rows, run))) is None:
         msg = f"Too little signal to estimate velocities from {layers}: under {MIN_GENES} genes have enough counts."
         raise ValueError(msg)
-    return Estimate(selection, splicing, graph, unsmoothed)
+    return Estimate(selection, replace(splicing, raw=given if unsmoothed else ()), graph, unsmoothed)

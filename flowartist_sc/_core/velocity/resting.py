@@ -97,6 +97,15 @@ class RestingModel:
         velocities[:, self.genes] = (remainder.values - correction) * remainder.noise
         return velocities
 
+    def own_remainder(self, spliced: NDArray, unspliced: NDArray, smoothed: NDArray) -> NDArray:
+        """Return the residuals (n, d) of single cells' counts among the components, free of other cells' noise."""
+        spliced, unspliced, smoothed = (m.take(self.genes, axis=1) for m in (spliced, unspliced, smoothed))
+        expected, noise = (
+            self.ratio * spliced + self.background,
+            _noise(self.ratio * smoothed + self.background, self.mean_unspliced),
+        )
+        return (_captured_alike(unspliced, expected, self.mean_unspliced) - expected) / noise @ self.geometry.loadings
+
     def heading(self, remainder: Remainder, share: float = 1) -> NDArray:
         """Return the direction (n, d) of motion among the components, with a `share` of the tips' correction."""
         loadings = self.geometry.loadings

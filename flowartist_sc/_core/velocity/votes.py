@@ -41,7 +41,7 @@ class Splicing:
     """Neighbour averages of the `spliced` and `unspliced` counts, and the `model` of what they would be at rest.
 
     It was fitted to the cells `fitted`, and left them the `remainder`. With `is_audit` the velocities are another
-    tool's, and not this model's.
+    tool's, and not this model's. Our own estimate keeps the `raw` counts at equal depth, if it had them.
     """
 
     spliced: Matrix
@@ -50,6 +50,7 @@ class Splicing:
     fitted: NDArray
     remainder: Remainder
     is_audit: bool = False
+    raw: Sequence[Matrix] = ()
 
     @property
     def matrices(self) -> list[Matrix]:
