@@ -1,128 +1,121 @@
 """Print a Markdown table of what each departure from the paper is worth.
 
 The rows are the default, the default with one departure set back to the paper's value, and the whole paper preset.
-Set FLOWARTIST_PANCREAS to an h5ad file of the pancreas data (Bastidas-Ponce et al., 2019) to add its columns.
+A figure in bold differs from the default's by more than three standard errors, and by at least 0.003.
 """
 
 import argparse
-import os
-import warnings
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import scanpy as sc
+import torch
 from anndata import AnnData
+from common import header, quietly, real_counts, resting, row, truth
+from joblib import Parallel, delayed
+from scipy.cluster.hierarchy import linkage
+from scipy.stats import spearmanr
 
 import flowartist_sc as fa
 from flowartist_sc._core.settings import PRESETS, Settings
 
 # A loss and its weight share a scale, and a step size suits only its own schedule.
-GROUPS = (
-    ("stress", "distance_weight"),
-    ("flow_loss", "flow_weight"),
-    ("n_steps", "batch_size", "learning_rate", "anneal"),
-)
-PANCREAS_TRANSITIONS = (
-    ("Ngn3 low EP", "Ngn3 high EP"),
-    ("Ngn3 high EP", "Pre-endocrine"),
-    *(("Pre-endocrine", fate) for fate in ("Alpha", "Beta", "Delta", "Epsilon")),
-)
-
-
-@dataclass(frozen=True)
-class Case:
-    """A data set, and the measures of a map of it."""
-
-    name: str
-    adata: AnnData
-    measures: dict[str, Callable[[AnnData], float]]
-
-    def scores(self, options: dict[str, Any], n_seeds: int) -> list[float]:
-        """Fit with `options`, and average each measure over the seeds."""
-        fits = (fa.tl.flowartist(self.adata, random_state=seed, copy=True, **options) for seed in range(n_seeds))
-        return np.mean([[measure(fit) for measure in self.measures.values()] for fit in fits], axis=0).tolist()
+GROUPS = (("stress", "distance_weight"), ("n_steps", "batch_size", "learning_rate", "anneal"))
+Measures = dict[str, Callable[[AnnData], float]]
 
 
 def variants() -> dict[str, dict[str, Any]]:
     """Return the label and the options of each row."""
-    paper, default = PRESETS["paper"], Settings()
-    departures = {name: value for name, value in paper.items() if value != getattr(default, name)}
-    rows: dict[str, dict[str, Any]] = {"**default**": {}}
+    departures = {name: value for name, value in PRESETS["paper"].items() if value != getattr(Settings, name)}
+    rows: dict[str, dict[str, Any]] = {"default": {}}
     for name in departures:
-        group = next((group for group in GROUPS if name in group), (name,))
-        options = {member: departures[member] for member in group if member in departures}
-        rows[", ".join(f"`{member}={value!r}`" for member, value in options.items())] = options
-    return rows | {"**paper**": {"preset": "paper", **paper}}
+        options = {each: departures[each] for each in next((group for group in GROUPS if name in group), (name,))}
+        rows[", ".join(f"`{each}={value!r}`" for each, value in options.items())] = options
+    return rows | {"paper preset": {"preset": "paper"}}
 
 
-def with_pca(adata: AnnData) -> AnnData:
-    """Add the principal components of the log counts, which say who is truly near whom."""
-    logged = AnnData(adata.layers["spliced"].astype(np.float32))
-    sc.pp.normalize_total(logged)
-    sc.pp.log1p(logged)
-    sc.pp.pca(logged, n_comps=30)
-    adata.obsm["X_pca"] = logged.obsm["X_pca"]
-    return adata
+def loop(adata: AnnData) -> float:
+    """Mean sine between the arrows of the cycling progenitors and their way from the middle of them all."""
+    return abs(truth.turning(adata, truth.cycling_progenitors(adata.obs)))
 
 
-def time_along_strands(helix: AnnData) -> float:
-    """Average the time agreement of the strands, whose clocks run opposite ways."""
-    strands = helix.obs["branch"].unique()
-    for strand in strands:  # a subset would be judged on its own velocities, not on the learned field
-        helix.obs[strand] = helix.obs["pseudotime"].where(helix.obs["branch"] == strand)
-    return float(np.mean([fa.metrics.time_agreement(helix, strand) for strand in strands]))
+def walks_forward(adata: AnnData) -> float:
+    """Share of the cells whose expected step in the exported walk leads to a later time."""
+    time = adata.obs["pseudotime"].to_numpy()
+    return np.mean(adata.obsp["flowartist_transitions"] @ time > time)
 
 
-def cases() -> list[Case]:
-    """Make the generated data sets, and read the pancreas if there is one."""
-    neighbors = fa.metrics.neighborhood_preservation
-    found = [
-        Case(
-            "Cycle-tree",
-            with_pca(fa.datasets.velosim("cycle_tree")),
-            {"time": partial(fa.metrics.time_agreement, time_key="pseudotime"), "neighbours": neighbors},
+def whole(adata: AnnData) -> float:
+    """One less the widest tear, as a share of the map's length."""
+    merges = linkage(adata.obsm["X_flowartist"], "single")
+    sizes = np.append(np.ones(adata.n_obs), merges[:, 3])[merges[:, :2].astype(int)]
+    return 1 - merges[sizes.min(axis=1) >= 10, 2].max() / np.ptp(adata.obsm["X_flowartist"], axis=0).max()
+
+
+@cache
+def cases() -> dict[str, tuple[AnnData, Measures]]:
+    """Return each data set with the measures of a map of it."""
+    rng, purity = np.random.default_rng(5), lambda fit: truth.purity(fit.obsm["X_flowartist"], fit.obs["clusters"])
+    pancreas: Measures = {
+        "direction": partial(
+            fa.metrics.cross_boundary_direction, groupby="clusters", transitions=truth.PANCREAS_TRANSITIONS
         ),
-        Case(
-            "Helix",
-            fa.datasets.double_helix(noise=0.75),
-            {"time": time_along_strands, "neighbours": partial(neighbors, use_rep="X")},
+        "purity": purity,
+        "shape": truth.shape,
+        "loop": loop,
+    }
+    tree = truth.scvelo_steady_state(fa.datasets.velosim("cycle_tree", n_obs=1600, n_vars=250))
+    return {
+        "Pancreas": (truth.scvelo_steady_state(real_counts()), pancreas),
+        "Cycle-tree": (tree, {"forward": truth.forward, "shape": truth.shape, "whole": whole, "walk": walks_forward}),
+        "Helix": (fa.datasets.double_helix(noise=0.75), {"forward": partial(truth.forward, lag=40)}),
+        "Gaps": (
+            resting.with_gaps(resting.lineage(rng)),
+            {"order": lambda fit: abs(spearmanr(fit.obsm["X_flowartist"][:, 0], fit.obs["pseudotime"])[0])},
         ),
-    ]
-    if path := os.environ.get("FLOWARTIST_PANCREAS"):
-        direction = partial(fa.metrics.cross_boundary_direction, groupby="clusters", transitions=PANCREAS_TRANSITIONS)
-        found.append(Case("Pancreas", with_pca(sc.read_h5ad(path)), {"direction": direction, "neighbours": neighbors}))
+        "Hidden cycle": (resting.hidden_cycle(rng), {"phase": truth.phase_agreement}),
+        "At rest": (resting.background(rng), {"false lines": truth.drawn_share}),
+    }
+
+
+def scores(options: dict[str, Any], n_seeds: int) -> dict[str, list[float]]:
+    """Fit every data set from each seed, and measure."""
+    quietly()
+    torch.set_num_threads(1)
+    found = {}
+    for name, (adata, measures) in cases().items():
+        fits = [fa.tl.flowartist(adata, random_state=seed, copy=True, **options) for seed in range(n_seeds)]
+        found |= {f"{name}: {label}": [measure(fit) for fit in fits] for label, measure in measures.items()}
     return found
 
 
-def print_row(cells: Iterable[str]) -> None:
-    """Print one row of a Markdown table."""
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
 def main() -> None:
-    """Fit every variant to every data set, and print each row as it is ready."""
+    """Print each row as it is ready."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", metavar="WORD", help="keep the rows whose label holds one of these words")
-    parser.add_argument("--seeds", type=int, default=1, help="number of fits to average (default: 1)")
+    parser.add_argument(
+        "words", nargs="*", default=[""], help="keep the default, and rows that hold one of these words"
+    )
+    parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()
-    rows = {label: row for label, row in variants().items() if any(word in label for word in args.only or [""])}
-    if not rows:
-        parser.error(f"--only matches none of the rows: {'; '.join(variants())}")
-    if args.seeds < 1:
-        parser.error("--seeds must be at least 1")
-
-    sc.settings.verbosity = 0
-    warnings.filterwarnings("ignore", message="Found no velocities")
-    data = cases()
-    columns = [f"{case.name}: {measure}" for case in data for measure in case.measures]
-    print_row(["Setting", *columns])
-    print_row(["---", *["---:"] * len(columns)])
-    for label, options in rows.items():
-        print_row([label, *(f"{score:.3f}" for case in data for score in case.scores(options, args.seeds))])
+    rows = {label: each for label, each in variants().items() if not each or any(word in label for word in args.words)}
+    results = Parallel(2, return_as="generator")(delayed(ablation.scores)(each, args.seeds) for each in rows.values())
+    for label, found in zip(rows, results, strict=True):
+        values = np.array(list(found.values()))
+        if label == "default":
+            header("Setting", *found)
+            default = values
+        error = np.sqrt((values.var(axis=1, ddof=1) + default.var(axis=1, ddof=1)) / args.seeds)
+        differs = np.abs(values.mean(axis=1) - default.mean(axis=1)) > np.maximum(3 * error, 0.003)
+        row(
+            [
+                label,
+                *(f"**{mean:.3f}**" if bold else mean for mean, bold in zip(values.mean(axis=1), differs, strict=True)),
+            ]
+        )
 
 
 if __name__ == "__main__":
+    import ablation  # workers then import it too, and keep its data between rows
+
     main()

@@ -53,14 +53,16 @@ def _saved_fit(n_cells: int) -> ad.AnnData:
     if not path.exists():
         adata = _from_zarr(n_cells)()
         obsm = {key: np.asarray(value) for key, value in adata.obsm.items()}
-        ad.AnnData(obs=adata.obs.to_memory(), obsm=obsm, uns=dict(adata.uns)).write_h5ad(path)
+        ad.AnnData(obs=adata.obs.to_memory(), obsm=obsm, obsp=dict(adata.obsp), uns=dict(adata.uns)).write_h5ad(path)
     return ad.read_h5ad(path)
 
 
 def _on_fitted(function: Callable[[ad.AnnData], object], n_cells: int, *, layers: bool) -> Call:
     adata = _saved_fit(n_cells)
     if layers:
-        adata = ad.AnnData(obs=adata.obs, obsm=adata.obsm, uns=adata.uns, layers=inputs.cells(n_cells).layers)
+        adata = ad.AnnData(
+            obs=adata.obs, obsm=adata.obsm, obsp=adata.obsp, uns=adata.uns, layers=inputs.cells(n_cells).layers
+        )
     return partial(function, adata)
 
 
@@ -90,13 +92,18 @@ def _reading_velosim(n_cells: int, n_genes: int) -> Call:
 
 
 def _shapes(n_cells: int) -> Call:
-    shapes = [getattr(fa.datasets, name) for name in fa.datasets.__all__ if name != "velosim"]
+    shapes = [getattr(fa.datasets, name) for name in fa.datasets.__all__ if name not in ("velosim", "at_rest")]
     return lambda: [shape(n_cells) for shape in shapes]
 
 
-def drawn(plot: str, **options: object) -> Callable[[ad.AnnData], object]:
+def _with_conditions(adata: ad.AnnData) -> ad.AnnData:
+    adata.obs["condition"] = np.arange(adata.n_obs) % 2
+    return adata
+
+
+def drawn(plot: str, *arguments: object, **options: object) -> Callable[[ad.AnnData], object]:
     """Return a call that saves a plot."""
-    return lambda adata: getattr(fa.pl, plot)(adata, save=FOLDER / "plot.png", show=False, **options)
+    return lambda adata: getattr(fa.pl, plot)(adata, *arguments, save=FOLDER / "plot.png", show=False, **options)
 
 
 WITH_LAYERS: dict[str, Callable[[ad.AnnData], object]] = {
@@ -104,9 +111,19 @@ WITH_LAYERS: dict[str, Callable[[ad.AnnData], object]] = {
     "tl.flow_diffmap": lambda adata: fa.tl.flow_diffmap(adata),
     "tl.flow_test, by group": lambda adata: fa.tl.flow_test(adata, "branch"),
     "tl.flow_transitions": lambda adata: fa.tl.flow_transitions(adata, "branch"),
+    "tl.flow_drivers": lambda adata: fa.tl.flow_drivers(adata),
+    "tl.flow_compare": lambda adata: fa.tl.flow_compare(_with_conditions(adata), "condition", groupby="branch"),
+    "pl.flow_transitions": drawn("flow_transitions", "branch"),
+    "tl.flow_fates and pl.flow_trends": lambda adata: fa.tl.flow_fates(adata) or drawn("flow_trends", "0")(adata),
 }
 WITHOUT_LAYERS: dict[str, Callable[[ad.AnnData], object]] = {
     "tl.trace, from 100 cells": lambda adata: fa.tl.trace(adata, np.arange(100)),
+    "tl.flow_time": lambda adata: fa.tl.flow_time(adata),
+    "tl.flow_cycles": lambda adata: fa.tl.flow_cycles(adata),
+    "tl.flow_fates": lambda adata: fa.tl.flow_fates(adata),
+    "get.streamlines": lambda adata: fa.get.streamlines(adata),
+    "pl.flowartist_animation": lambda adata: fa.pl.flowartist_animation(adata, color="branch", save=FOLDER / "a.gif"),
+    "pl.flowartist_interactive": lambda adata: fa.pl.flowartist_interactive(adata, save=FOLDER / "plot.html"),
     "pl.flowartist_stream": drawn("flowartist_stream", color="branch"),
     "pl.flowartist_stream, 6 panels": drawn("flowartist_stream", split_by="branch"),
     "pl.flowartist_arrows": drawn("flowartist_arrows", color="branch"),
@@ -129,6 +146,8 @@ BY_CELLS: dict[str, Callable[[int], Call]] = {
     "tl.flowartist from counts, two workers": partial(_on_cluster, counts=True),
     "tl.velocity": lambda n_cells: partial(fa.tl.velocity, inputs.cells(n_cells, counts=True, sparse=True)),
     "tl.project": _projecting,
+    "pl.flow_phase": lambda n_cells: partial(drawn("flow_phase", "0"), inputs.cells(n_cells, counts=True, sparse=True)),
+    "datasets.at_rest": lambda n_cells: partial(fa.datasets.at_rest, inputs.cells(n_cells, counts=True, sparse=True)),
     **{name: partial(_on_fitted, call, layers=True) for name, call in WITH_LAYERS.items()},
     **{name: partial(_on_fitted, call, layers=False) for name, call in WITHOUT_LAYERS.items()},
     "command line": _command_line,

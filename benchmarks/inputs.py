@@ -81,10 +81,14 @@ def wide_counts(n_cells: int) -> ad.AnnData:
 
 
 def stored_cells(n_cells: int, folder: Path, *, counts: bool = False) -> Path:
-    """Write cells to a zarr store, unless it is there already, and return its path."""
+    """Write cells to a zarr store, counts as sparse, unless it is there already, and return its path."""
     path = folder / f"{'counts' if counts else 'cells'}_{n_cells}.zarr"
     if not path.exists():
         adata = lazy_cells(n_cells, _layer_names(counts=counts))
+        for name in _layer_names(counts=True) if counts else ():
+            adata.layers[name] = adata.layers[name].map_blocks(
+                sp.csr_matrix, meta=sp.csr_matrix((0, 0), dtype=np.float32)
+            )
         partial = path.with_suffix(".partial")
         store = zarr.open_group(partial, mode="w")
         ad.io.write_elem(store, "/", adata)

@@ -73,7 +73,7 @@ def main() -> None:
     cases.FOLDER.mkdir(exist_ok=True)
     print("| Case | Size | Seconds | Peak GB | Time agreement, neighbourhoods |\n|---|---|--:|--:|---|", flush=True)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["scanpy", "scvelo", "torch", "distributed"])
+    context.set_forkserver_preload(["scanpy", "scvelo", "torch", "distributed", "plotly.graph_objects"])
     for case in (case for case in CASES if any(word in ": ".join(case) for word in words)):
         process = context.Process(target=measure, args=case)
         process.start()

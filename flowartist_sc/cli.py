@@ -124,6 +124,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.plot = DEMO_FIGURE
     try:
         with warnings.catch_warnings(record=True) as notes:
+            warnings.simplefilter("default", FlowArtistWarning)
             _run(args)
     except (KeyError, TypeError, ValueError, OSError, MemoryError, FloatingPointError, ImportError) as error:
         _tell("error", error.args[0] if isinstance(error, KeyError) else error)

@@ -79,14 +79,16 @@ def test_resting_cells_get_no_answer(tmp_path):
 
 
 def test_a_saved_result_without_layers_serves_on_any_basis_until_it_is_fitted_again(tree, tmp_path):
-    adata = fa.tl.flow_field(tree, "pca", copy=True)
+    adata = tree.copy()
+    adata.obsm["X_bent"] = 50 * np.tanh(adata.obsm["X_flowartist"][:, ::-1] / 9)
+    fa.tl.flow_field(adata, "bent")
     with ad.settings.override(allow_write_nullable_strings=True):
         ad.AnnData(obs=adata.obs, obsm=adata.obsm, obsp=adata.obsp, uns=adata.uns).write_h5ad(tmp_path / "bare.h5ad")
-    bare = fa.tl.flow_time(ad.read_h5ad(tmp_path / "bare.h5ad"), basis="pca", copy=True)
-    assert spearmanr(bare.obs["flowartist_pca_time"], bare.obs["pseudotime"])[0] > 0.9
-    fa.tl.flow_fates(adata, basis="pca")
-    fa.tl.flow_field(adata, "pca")
-    assert not {"flowartist_pca_time", "flowartist_pca_fates"} & {*adata.obs, *adata.obsm}
+    bare = fa.tl.flow_time(ad.read_h5ad(tmp_path / "bare.h5ad"), basis="bent", copy=True)
+    assert spearmanr(bare.obs["flowartist_bent_time"], bare.obs["pseudotime"])[0] > 0.9
+    fa.tl.flow_fates(adata, basis="bent")
+    fa.tl.flow_field(adata, "bent")
+    assert not {"flowartist_bent_time", "flowartist_bent_fates"} & {*adata.obs, *adata.obsm}
 
 
 @pytest.fixture(scope="module")

@@ -95,7 +95,8 @@ def test_in_a_browser_the_menu_and_hover_work_and_labels_stay_text(helix, tmp_pa
     adata.obs["half"] = np.where(adata.obs["pseudotime"] > adata.obs["pseudotime"].median(), "late", "early")
     fa.pl.flowartist_interactive(adata, color=["half", "branch"], save=(page := tmp_path / "map.html"))
     script = """<script>setTimeout(async () => {
-        const plot = document.querySelector(".js-plotly-plot"), legend = () => plot.querySelector(".legend").textContent;
+        const plot = document.querySelector(".js-plotly-plot");
+        const legend = () => plot.querySelector(".legend").textContent;
         const before = legend();
         await Plotly.restyle(plot, ...plot.layout.updatemenus[0].buttons[1].args);
         const cells = plot._fullData[0], cell = cells.text.findIndex(text => text.includes("img"));
@@ -196,7 +197,7 @@ def test_cells_above_the_line_of_a_phase_portrait_have_a_positive_velocity(tree_
     x, y = np.asarray(ax.collections[0].get_offsets()).T
     above = (y - np.interp(x, *artists(ax, "rest")[0].get_data()))[x.argsort()]
     spliced, velocity = (adata[:, gene].layers[key].ravel() for key in ("Ms", "velocity"))
-    assert np.corrcoef(above, velocity[spliced.argsort()])[0, 1] > 0.8
+    assert np.corrcoef(above, velocity[spliced.argsort()])[0, 1] > 0.75  # the velocity has a correction for tips too
 
 
 def test_arrows_between_groups_follow_the_branches():

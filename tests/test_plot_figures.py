@@ -87,7 +87,7 @@ def test_return_values_follow_scanpy():
         ({"color": "x", "perc": (90, 10)}, ValueError, "percentile"),
         ({"color": ["x", "stage"], "ax": Figure().add_subplot()}, ValueError, "one panel"),
         ({"split_by": "batch"}, KeyError, "stage"),
-        ({"layer": ["a", "b"]}, TypeError, "one name"),
+        ({"layer": ["a", "b"]}, ValueError, "2 entries for 1"),
         ({"color": "x", "vmin": 20}, ValueError, "vmin"),
         ({"split_by": "x"}, ValueError, "400 values"),
         ({"densty": 1}, TypeError, "Did you mean `density`"),

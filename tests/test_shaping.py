@@ -6,7 +6,7 @@ import pytest
 from resting import WAYS_TO_REST, hidden_cycle, lineage, with_gaps
 from scipy.spatial import KDTree
 from scipy.stats import spearmanr
-from truth import drawn_share, forward, mean_cosine
+from truth import cycling_progenitors, drawn_share, forward, phase_agreement, turning
 
 import flowartist_sc as fa
 
@@ -16,15 +16,8 @@ BLIND = {"time_weight": 0, "bridge_gaps": False, "cycle_weight": 0, "ring_weight
 
 def test_a_cycle_beneath_resting_variation_becomes_a_ring():
     adata = hidden_cycle(np.random.default_rng(0))
-
-    def agreement(**options):
-        x, y = fa.tl.flowartist(adata, copy=True, **options).obsm["X_flowartist"].T
-        return max(
-            abs(np.exp(1j * (np.arctan2(y, x) + sign * adata.obs["phase"].to_numpy())).mean()) for sign in (-1, 1)
-        )
-
-    assert agreement(**BLIND) < 0.3
-    assert agreement() > 0.9
+    assert phase_agreement(fa.tl.flowartist(adata, copy=True, **BLIND)) < 0.3
+    assert phase_agreement(fa.tl.flowartist(adata, copy=True)) > 0.9
 
 
 def test_a_lineage_with_gaps_stays_in_order_and_no_line_crosses_them():
@@ -56,11 +49,5 @@ def test_the_pancreas_keeps_its_orientation_and_its_fates_apart(real_data):
 
 
 def test_the_ductal_cycle_is_a_loop(pancreas, fitted_pancreas):
-    def turning(adata):
-        obs = adata.obs
-        cycling = obs["clusters"].isin(["Ductal", "Ngn3 low EP"]) & (obs[["S_score", "G2M_score"]].max(axis=1) > 0)
-        positions, arrows = (adata.obsm[key][cycling] for key in ("X_flowartist", "velocity_flowartist"))
-        return abs(mean_cosine((positions - positions.mean(axis=0)) @ [[0, 1], [-1, 0]], arrows))
-
-    assert turning(fitted_pancreas) > 0.45
-    assert turning(fa.tl.flowartist(pancreas, ring_weight=0, copy=True)) < turning(fitted_pancreas) - 0.1
+    cells, flat = cycling_progenitors(pancreas.obs), fa.tl.flowartist(pancreas, ring_weight=0, copy=True)
+    assert abs(turning(fitted_pancreas, cells)) > max(0.45, abs(turning(flat, cells)) + 0.1)

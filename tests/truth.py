@@ -4,7 +4,10 @@ import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree, procrustes
+from scipy.spatial.distance import cdist
+from scipy.stats import spearmanr
 from sklearn.manifold import trustworthiness
 from sklearn.neighbors import NearestNeighbors
 
@@ -49,6 +52,30 @@ def trust(points, layout):
     return trustworthiness(points, layout, n_neighbors=15)
 
 
+def shape(adata, basis="flowartist"):
+    """Rank correlation of distances on the map with those along the neighbour graph of `X_pca`, or else of `X`."""
+    graph = NearestNeighbors(n_neighbors=15).fit(adata.obsm.get("X_pca", adata.X)).kneighbors_graph(mode="distance")
+    sources, layout = np.arange(0, adata.n_obs, 1 + adata.n_obs // 40), adata.obsm[f"X_{basis}"]
+    true, drawn = dijkstra(graph, directed=False, indices=sources), cdist(layout[sources], layout)
+    return spearmanr(true[np.isfinite(true)], drawn[np.isfinite(true)])[0]
+
+
+def cycling_progenitors(obs):
+    return obs["clusters"].isin(["Ductal", "Ngn3 low EP"]) & (obs[["S_score", "G2M_score"]].max(axis=1) > 0)
+
+
+def turning(adata, cells):
+    """Mean sine between some cells' arrows and their way from the middle of them all."""
+    positions, arrows = (adata.obsm[key][cells] for key in ("X_flowartist", "velocity_flowartist"))
+    return mean_cosine((positions - positions.mean(axis=0)) @ [[0, 1], [-1, 0]], arrows)
+
+
+def phase_agreement(adata):
+    """How well the angle on the map follows `obs["phase"]`, either way round."""
+    x, y = adata.obsm["X_flowartist"].T
+    return max(abs(np.exp(1j * (np.arctan2(y, x) + sign * adata.obs["phase"].to_numpy())).mean()) for sign in (-1, 1))
+
+
 def disparity(first, second):
     return procrustes(first, second)[2]
 
@@ -70,16 +97,18 @@ def cloud(positions, velocities):
     return ad.AnnData(np.asarray(positions), layers={"velocity": np.asarray(velocities)})
 
 
-def scvelo_steady_state(adata):
-    """Run scVelo's own recipe on counts, in place."""
+def scvelo_steady_state(adata, n_top_genes=2000):
+    """Run scVelo's own recipe on counts, in place, avoiding the steps that fail in scVelo 0.3.4."""
     import scanpy as sc
     import scvelo as scv
 
     scv.settings.verbosity = 0
-    adata.X = adata.layers["spliced"].copy()
+    adata.X = adata.layers["spliced"].astype(np.float32)
     scv.pp.filter_genes(adata, min_shared_counts=20)
     scv.pp.normalize_per_cell(adata)
     adata.X = np.log1p(adata.X)
+    if adata.n_vars > n_top_genes:
+        sc.pp.highly_variable_genes(adata, n_top_genes=n_top_genes, subset=True)
     sc.pp.pca(adata, n_comps=30)
     sc.pp.neighbors(adata, n_neighbors=30, transformer="sklearn")
     scv.pp.moments(adata, n_neighbors=None, n_pcs=None)
@@ -118,11 +147,17 @@ def _stream_plot(adata):
     return {artist.get_gid(): artist for artist in ax.get_children()}
 
 
-def drawn_share(adata, cells=slice(None)):
-    """Share of the cells within a fortieth of the map's length of a line in the default plot."""
-    layout, lines = np.asarray(adata.obsm["X_flowartist"]), _stream_plot(adata)["streamlines"].get_segments()
+def under_lines(layout, lines):
+    """Mark the cells within a fortieth of the map's length of a line."""
     distances = KDTree(np.vstack(lines)).query(layout)[0] if lines else np.full(len(layout), np.inf)
-    return np.mean(distances[cells] < np.ptp(layout, axis=0).max() / 40)
+    return distances < np.ptp(layout, axis=0).max() / 40
+
+
+def drawn_share(adata, cells=slice(None)):
+    """Share of the cells under a line of the default plot."""
+    return under_lines(np.asarray(adata.obsm["X_flowartist"]), _stream_plot(adata)["streamlines"].get_segments())[
+        cells
+    ].mean()
 
 
 def note(adata):

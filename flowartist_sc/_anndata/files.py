@@ -38,11 +38,13 @@ def read_whole(path: Path) -> AnnData:
 
 
 def open_cells(path: Path, files: ExitStack) -> AnnData | None:
-    """Load the annotations, and leave `X` and the layers on disk; `None` for loom and for anndata's old layout."""
+    """Load the annotations, and leave `X` and the layers on disk; `None` for loom, SeuratDisk and old anndata."""
     if (suffix := path.suffix.lower()) == ".loom":
         return None
     root: Any = files.enter_context(h5py.File(path)) if suffix == ".h5ad" else zarr.open_group(path, mode="r")
-    if root.attrs.get("encoding-type") != "anndata":
+    if root.attrs.get("encoding-type") != "anndata" or any(
+        "_index" in root[slot].attrs["column-order"] for slot in ("obs", "var")
+    ):
         return None
     layers = {key: _on_disk(root["layers"][key]) for key in root.get("layers", ())}
     annotations = {slot: anndata.io.read_elem(root[slot]) for slot in ANNOTATIONS if slot in root}

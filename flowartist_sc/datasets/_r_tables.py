@@ -1,4 +1,7 @@
-"""Tables as R's `write.table`, `write.csv` and `write.csv2` save them, whatever the file's extension says."""
+"""Tables as R's `write.table`, `write.csv` and `write.csv2` save them, whatever the file's extension says.
+
+pandas can guess a separator too, but misreads most of R's forms: see benchmarks/stand_ins.py.
+"""
 
 import io
 import re
@@ -53,6 +56,7 @@ def _read_fields(path: Path) -> tuple[pd.DataFrame, str]:
         na_filter=False,
         skip_blank_lines=False,
         skipinitialspace=True,
+        low_memory=False,  # or a wide table is parsed a few rows at a time
     )
     stripped = np.frompyfunc(str.strip, 1, 1)(fields.to_numpy())  # as one array, since there is a column for each cell
     is_filled, fields = stripped != "", pd.DataFrame(stripped, fields.index + 1, dtype=object)

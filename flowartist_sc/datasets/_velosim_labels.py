@@ -4,12 +4,11 @@ In a cycle-tree, VeloSim appends gene numbers to the labels. It also lists the l
 edges sorted by parent, and so starts some edges from the time of the wrong parent.
 """
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .._logging import warn
 from ._velosim._backbone import CYCLE
 
 LABEL_PATTERN = rf"{CYCLE}|\d+_\d+|\d+"  # the cycle, an edge, or an appended gene number
@@ -40,10 +39,9 @@ def align_labels(backbone: NDArray, time: NDArray, *, source: str) -> tuple[NDAr
     corrected = time.copy()
     for edge in parent:  # depth first, so a parent is corrected before its children
         corrected[labels == edge] += corrected[labels == parent[edge]][-1] - time[labels == mistaken_parent[edge]][-1]
-    warnings.warn(
+    warn(
         f"{source} lists the edges in another order than the cells, a known fault of VeloSim's cycle-trees. "
         "Corrected obs['branch'] and obs['pseudotime']; the times as saved are in obs['cell_time'].",
-        stacklevel=3,
     )
     return labels, corrected
 

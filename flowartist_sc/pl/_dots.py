@@ -1,4 +1,7 @@
-"""The cells of a panel, as dots."""
+"""The cells of a panel, as dots.
+
+scanpy's scatter is slower to import, and slower on many cells: see benchmarks/stand_ins.py.
+"""
 
 from typing import Any, cast
 

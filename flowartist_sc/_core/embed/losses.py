@@ -50,7 +50,7 @@ def cycle_loss(centers: Tensor, cycle: Tensor) -> Tensor:
     """
     mean, covariance = (cycle @ centers).split([1, 2])
     variance = (cycle[0] @ (centers - mean).square()).sum() + 1e-4
-    return (1.1 - torch.linalg.svdvals(covariance).sum().square() / variance).log()
+    return (1.1 - torch.linalg.svdvals(covariance.nan_to_num()).sum().square() / variance).log()
 
 
 def neighbor_loss(centers: Tensor, steps: Tensor, repulsion: float = 1) -> Tensor:

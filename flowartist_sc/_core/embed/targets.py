@@ -20,6 +20,7 @@ from ..settings import Settings
 from ..velocity.hidden import hidden_share, turning_plane
 
 ELONGATED = (0.1, 0.15)  # a trajectory that is longer and thinner than these already lies along its flow
+COMPACT = 0.05  # elongation under which a motion can hide
 WELL_SHOWN = 0.1
 SCALING_AXES = 8
 START_SIZE = 3  # mean distance in the starting layout; from a smaller one the map would grow, and tangle
@@ -79,7 +80,10 @@ def find_targets(cell_graph: CellGraph, settings: Settings, rng: np.random.Gener
     if stretch := settings.time_weight * width * course.share:
         paths = paths.stretched(course.time, stretch)
     return Targets(
-        anchors, diffusion, paths, course._replace(cycles=[cycle.evened() for cycle in course.cycles if width])
+        anchors,
+        diffusion,
+        paths,
+        course._replace(cycles=[cycle.evened() for cycle in course.cycles if width or cycle.is_pure]),
     )
 
 
@@ -89,7 +93,7 @@ def hidden_motion(cell_graph: CellGraph, targets: Targets, settings: Settings) -
     Their root mean square is the share of the plane that would be hidden.
     """
     splicing, paths = cell_graph.data.splicing, targets.paths
-    if not (splicing and settings.cycle_weight and paths.elongation < ELONGATED[0]):
+    if not (splicing and settings.cycle_weight and paths.elongation < COMPACT):
         return None
     if (plane := turning_plane(splicing.model)) is None:
         return None

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..compute.arrays import divide, rms
 from ..compute.runtime import Runtime
+from ..graph.cycles import Cycle
 from ..graph.kernel import Walk
 from ..settings import Settings
 from . import losses
@@ -18,7 +19,7 @@ from .optimizer import History, minimize, one_cycle
 from .targets import ELONGATED, Targets
 
 HOPS_PER_BATCH = 64
-RING_CONTINUITY = 12  # paths round a small ring have few hops, so a tear shows less in them
+PURE_RING_GAIN = 20  # the phases of a pure ring are known well enough to be kept closely
 
 
 def _batches(n_cells: int, size: int, rng: np.random.Generator) -> Iterator[NDArray]:
@@ -51,18 +52,20 @@ def _standardised(ring: NDArray, membership: NDArray) -> NDArray:
     return np.array([weights, ring.real, ring.imag])
 
 
+def _ring_weight(cycle: Cycle) -> float:
+    return cycle.membership.mean() * (1 + PURE_RING_GAIN * cycle.is_pure)
+
+
 def _loss_weights(settings: Settings, targets: Targets) -> dict[str, float]:
     """Weigh the losses, and leave out those that are not worth their time."""
-    paths = targets.paths
-    is_ring = any(cycle.membership.mean() > 0.9 and cycle.thinness == 1 for cycle in targets.course.cycles)
+    paths, ring_weights = targets.paths, [_ring_weight(cycle) for cycle in targets.course.cycles]
     weights = {
         "distance": settings.distance_weight,
         "neighbors": settings.neighbor_weight,
         "flow": settings.flow_weight,
         "clearance": settings.clearance_weight * min(1, paths.stretch),
-        "cycles": settings.ring_weight * sum(cycle.membership.mean() for cycle in targets.course.cycles),
-        "continuity": settings.continuity_weight
-        * (paths.elongation * (paths.elongation > ELONGATED[0]) + RING_CONTINUITY * is_ring),
+        "cycles": settings.ring_weight * sum(ring_weights),
+        "continuity": settings.continuity_weight * paths.elongation * (paths.elongation > ELONGATED[0]),
         "smoothness": settings.smoothness_weight,
     }
     return {name: weight for name, weight in weights.items() if weight or name in ("distance", "flow")}
@@ -105,7 +108,7 @@ def train_together(
     repulsion, hops = settings.repulsion_for(len(features)), targets.paths.hops
     n_hops = HOPS_PER_BATCH if "continuity" in weights else 0
     rings = [(targets.anchors.weights @ ring, members[targets.anchors.home]) for ring, members in targets.course.cycles]
-    sizes = np.array([members.sum() for _, members in rings])
+    sizes = np.array([_ring_weight(cycle) for cycle in targets.course.cycles])
 
     def cycle_loss(centers: Tensor, cells: NDArray) -> Tensor:
         each = (

@@ -14,12 +14,14 @@ from ..compute.blocks import take_rows
 from ..compute.runtime import Runtime
 from ..expression.components import fit_flow
 from ..expression.values import read_values
+from ..graph.neighbors import nearest
 from .cells import VelocityData, flow_columns
 from .significance import p_values
 
 SAMPLED_CELLS = 8000
 PATCH_CELLS = 12  # of the rarer condition
 MOST_PATCHES = 60
+TANGENT_CELLS = 40
 N_PERMUTATIONS = 999
 
 
@@ -43,6 +45,15 @@ def balanced_sample(strata: NDArray, rng: np.random.Generator) -> NDArray:
     return np.sort(order[np.argsort(rank, kind="stable")[:SAMPLED_CELLS]])
 
 
+def _along_the_data(rates: NDArray, states: NDArray, run: Runtime) -> NDArray:
+    """Keep of each cell's noisy `rates` what lies along the few axes on which its neighbours spread."""
+    around = states[nearest(states, states, min(TANGENT_CELLS, len(states)), run).neighbors]
+    around -= around.mean(axis=1, keepdims=True)
+    spread = around.transpose(0, 2, 1) @ around
+    spread = spread @ spread  # its square stands in for a projection on the leading axes
+    return divide(dot(spread, rates[:, None]), np.einsum("ndd->n", spread)[:, None])
+
+
 def states_and_rates(data: VelocityData, rows: NDArray, run: Runtime) -> tuple[NDArray, NDArray]:
     """Return the components of some cells' expression, and of their velocities.
 
@@ -51,10 +62,8 @@ def states_and_rates(data: VelocityData, rows: NDArray, run: Runtime) -> tuple[N
     (positions,), splicing = take_rows([data.positions], rows, run), data.splicing
     if splicing and splicing.raw:
         geometry, (spliced, unspliced) = splicing.model.geometry, take_rows(splicing.raw, rows, run)
-        states, rates = (
-            geometry.gene_positions(positions) @ geometry.loadings,
-            splicing.model.own_remainder(spliced, unspliced, positions),
-        )
+        states = geometry.gene_positions(positions) @ geometry.loadings
+        rates = _along_the_data(splicing.model.own_remainder(spliced, unspliced, positions), states, run)
     else:
         velocities, *raw = take_rows(
             [each for each in (data.velocities, data.unsmoothed) if each is not None], rows, run

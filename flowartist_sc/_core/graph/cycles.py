@@ -29,6 +29,11 @@ class Cycle(NamedTuple):
         """From 0 to 1: whether all members lie at one radius."""
         return float(np.interp(np.abs(self.ring[self.membership > 0]).std(), THIN_RING, [1, 0]))
 
+    @property
+    def is_pure(self) -> bool:
+        """Whether nearly all nodes lie on one thin ring."""
+        return bool(self.membership.mean() > 0.9 and self.thinness == 1)
+
     def evened(self) -> "Cycle":
         """Space the members of a thin ring evenly, since the ring itself is widest open where few cells link it."""
         inside, angle = self.membership > 0, np.angle(self.ring)

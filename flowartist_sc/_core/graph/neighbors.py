@@ -1,7 +1,7 @@
 """Nearest neighbours: exact where that is cheap, otherwise among the cells of nearby clusters.
 
 The search is matrix products in torch, so it compiles nothing, runs on a GPU, and brings no second OpenMP runtime.
-benchmarks/stand_ins.py times it against scikit-learn's and pynndescent.
+benchmarks/stand_ins.py times it against scikit-learn's.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ from .edges import Graph, nearest_first
 
 TREE_DIMENSIONS = 6  # up to here a k-d tree wins
 EXACT_CELLS = 6000
-CANDIDATES = 2560  # cells that each cell is compared with
+CANDIDATES = 3400  # cells that each cell is compared with
 LEAF_SIZE = 192
 BRANCHING = 48
 BLOCK_PAIRS = 2**20

@@ -93,7 +93,7 @@ def phase_space(
         settings = replace(settings, n_neighbors=min(settings.n_neighbors, max(4, len(positions.values) // 6)))
     transforms: dict[View, NDArray] = {"positions": identity(positions)}
     if unsmoothed := views.get("unsmoothed"):  # smoothed expression alone beads up, and rings break between the beads
-        blur = np.clip(FEW_CELLS / len(positions.values), 1, 9) ** 0.5  # among few cells, averages lose more detail
+        blur = np.clip(FEW_CELLS / len(positions.values), 1, 5) ** 0.7  # among few cells, averages lose more detail
         factor = settings.unsmoothed_weight * blur * rms(positions.values) / rms(unsmoothed.values)
         transforms["unsmoothed"] = identity(unsmoothed, factor)
     if connectivities is not None:
