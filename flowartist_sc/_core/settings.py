@@ -38,13 +38,13 @@ class Settings:
     stress: Literal["relative", "raw"] = "relative"
     flow_loss: Literal["plain", "contrastive"] = "plain"
     n_flow_neighbors: int = 0
-    distance_weight: float = 0.37
+    distance_weight: float = 0.35
     neighbor_weight: float = 1.0
     repulsion: float | None = None
     flow_weight: float = 1.0
     clearance_weight: float = 0.6
     ring_weight: float = 0.48
-    continuity_weight: float = 0.3
+    continuity_weight: float = 0.2
     smoothness_weight: float = 0.0
     # training
     n_steps: int | None = None
@@ -67,11 +67,12 @@ class Settings:
 
     def steps_for(self, n_cells: int, elongation: float) -> int:
         """Thin trajectories need finer placement; so do more cells, though they also repeat each other."""
-        return self.n_steps or int(180 * (1 + 2 * elongation) * max(1, n_cells / 12_000) ** 0.5)
+        return self.n_steps or int(180 * (1 + 3 * elongation) * max(1, n_cells / 12_000) ** 0.5)
 
-    def repulsion_for(self, n_cells: int) -> float:
-        """More cells have smaller neighbourhoods, and under full repulsion swell until branches run together."""
-        return min(0.62, max(0.3, (5000 / n_cells) ** 0.75)) if self.repulsion is None else self.repulsion
+    def repulsion_for(self, n_cells: int, elongation: float = 0) -> float:
+        """Thin trajectories bead up without repulsion. Many cells swell under it, until branches run together."""
+        by_size = min(0.62 + 0.5 * elongation, max(0.3, (5000 / n_cells) ** 0.75))
+        return by_size if self.repulsion is None else self.repulsion
 
     def raised_sizes(self) -> list[str]:
         """Name the options that cost memory and exceed their defaults."""

@@ -105,7 +105,7 @@ def train_together(
         _loss_weights(settings, targets),
     )
     stress = losses.relative_stress if settings.stress == "relative" else losses.raw_stress
-    repulsion, hops = settings.repulsion_for(len(features)), targets.paths.hops
+    repulsion, hops = settings.repulsion_for(len(features), targets.paths.elongation), targets.paths.hops
     n_hops = HOPS_PER_BATCH if "continuity" in weights else 0
     rings = [(targets.anchors.weights @ ring, members[targets.anchors.home]) for ring, members in targets.course.cycles]
     sizes = np.array([_ring_weight(cycle) for cycle in targets.course.cycles])
