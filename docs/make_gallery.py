@@ -2,6 +2,9 @@
 
 import io
 import os
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import anndata as ad
@@ -11,6 +14,9 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 import flowartist_sc as fa
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from truth import scvelo_steady_state
 
 GALLERY = Path(__file__).parent / "gallery"
 WIDTH_PIXELS = 1500
@@ -68,20 +74,48 @@ def generated() -> None:
     save(figure, "split")
 
 
-def pancreas(path: str) -> None:
-    """Draw the mouse pancreas of Bastidas-Ponce et al. (2019)."""
-    adata = ad.read_h5ad(path)
-    adata.uns["clusters_colors"] = [CELL_TYPES[name] for name in adata.obs["clusters"].cat.categories]
-    control = fitted(fa.datasets.at_rest(adata))
-    fa.tl.velocity(adata)
-    save(fa.pl.flowartist_stream(fitted(adata), return_fig=True), "hero")
+def screenshot(adata: ad.AnnData) -> None:
+    """Open the interactive figure in Chromium."""
+    with tempfile.TemporaryDirectory() as folder:
+        fa.pl.flowartist_interactive(adata, save=(page := Path(folder) / "flow.html"))
+        options = ["--headless", "--no-sandbox", "--enable-unsafe-swiftshader", "--disable-background-networking"]
+        picture = ["--window-size=1000,560", "--virtual-time-budget=4000", f"--screenshot={GALLERY}/interactive.png"]
+        subprocess.run(["chromium", *options, *picture, page.as_uri()], check=True, capture_output=True)
 
+
+def from_counts(counts: ad.AnnData) -> None:
+    """Draw the negative control, and the answers that a fit from counts gives."""
+    control, adata = fitted(fa.datasets.at_rest(counts)), fitted(counts.copy())
     figure, (left, right) = plt.subplots(1, 2, figsize=(12, 3), layout="constrained")
     fa.pl.flowartist_stream(adata, title="The pancreas", ax=left, show=False)
     fa.pl.flowartist_stream(control, title="The same cells at rest", ax=right, show=False)
     save(figure, "real_and_resting")
 
-    save(fa.pl.flowartist_stream(adata, color=["Neurog3", "Ins2"], layer="Ms", ncols=1, return_fig=True), "genes")
+    fa.tl.flow_fates(adata, "clusters")
+    save(fa.pl.flow_transitions(adata, "clusters", return_fig=True), "transitions")
+    save(fa.pl.flow_trends(adata, ["Neurog3", "Pdx1", "Arx"], return_fig=True), "trends")
+    save(fa.pl.flow_phase(adata, ["Cpe", "Nnat", "Spp1"], return_fig=True), "phase")
+
+    query = counts[counts.obs["clusters"].isin(["Ngn3 high EP", "Beta"])][::2].copy()
+    fa.tl.project(query, adata, labels="clusters")
+    save(fa.pl.flowartist_stream(query, color="flowartist_clusters", reference=adata, return_fig=True), "query")
+
+
+def pancreas(path: str) -> None:
+    """Draw the mouse pancreas of Bastidas-Ponce et al. (2019)."""
+    counts = ad.read_h5ad(path)
+    counts.uns["clusters_colors"] = [CELL_TYPES[name] for name in counts.obs["clusters"].cat.categories]
+    from_counts(counts)
+    adata = fitted(scvelo_steady_state(counts))
+    save(fa.pl.flowartist_stream(adata, return_fig=True), "hero")
+    fa.pl.flowartist_animation(adata, save=GALLERY / "flow.gif")
+    screenshot(adata)
+
+    panels = ["clusters", "Neurog3", "Ins2", "Gcg", "Sst", "Ghrl"]
+    save(fa.pl.flowartist_stream(adata, color=panels, vmax="p99", figsize=(7 / 3, 1.4), return_fig=True), "genes")
+    fa.tl.flow_time(adata)
+    by_numbers = {"linewidth": "speed", "arrow_color": "flowartist_time", "legend_loc": "right"}
+    save(fa.pl.flowartist_stream(adata, **by_numbers, return_fig=True), "speed")
     save(fa.pl.flowartist_arrows(adata, grid=True, return_fig=True), "arrows")
     paths = fa.tl.trace(adata, np.flatnonzero(adata.obs["clusters"] == "Pre-endocrine")[::50])
     save(fa.pl.flowartist_stream(adata, paths=paths, arrow_color="grey", return_fig=True), "paths")

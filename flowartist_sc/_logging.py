@@ -28,7 +28,7 @@ def warn(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and (
         Path(frame.f_code.co_filename).is_relative_to(Path(__file__).parent)
-        or frame.f_globals["__name__"] == "contextlib"
+        or frame.f_globals.get("__name__") == "contextlib"
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FlowArtistWarning, stacklevel=level)

@@ -44,7 +44,8 @@ def test_a_cycle_that_feeds_a_tree_is_found_and_is_no_end():
     fa.tl.flow_fates(adata, "branch")
     found, true = adata.obs["flowartist_cycle"].notna(), adata.obs["branch"] == "cycle"
     assert (found & true).sum() / (found | true).sum() > 0.85
-    assert agreement(*adata.obs.loc[found & true, ["flowartist_phase", "cycle_phase"]].to_numpy().T) > 0.9
+    members = adata.obs[found & true]
+    assert agreement(members["flowartist_phase"], 2 * np.pi * members["cycle_phase"]) > 0.9
     assert set(adata.obsm["flowartist_fates"]) == leaves(adata)
 
 
@@ -199,3 +200,17 @@ def test_what_cannot_be_answered_is_refused(tree, call, error, message):
     with pytest.raises(error, match=message):
         call(tree)
     assert snapshot(tree) == before
+
+
+def test_random_halves_of_noisy_counts_show_no_difference_on_the_map(from_counts):
+    adata = from_counts.copy()
+    adata.obs["half"] = np.random.default_rng(0).random(adata.n_obs) < 0.5
+    fa.tl.flow_compare(adata, "half", groupby="branch")
+    assert (adata.obs["flowartist_difference"] > 0.5).mean() < 0.02
+
+
+def test_a_branch_that_the_reference_lacks_gets_no_confident_label(tree):
+    lacking = tree.obs["branch"] == sorted(leaves(tree))[0]
+    query = fa.tl.project(tree, tree[~lacking], labels="branch", copy=True)
+    certainty = query.obs["flowartist_branch_certainty"]
+    assert certainty[lacking].mean() < 0.25 < 0.9 < certainty[~lacking].mean()

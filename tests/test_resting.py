@@ -11,7 +11,7 @@ import scanpy as sc
 import scipy.sparse as sp
 import scvelo as scv
 from resting import ARTEFACTS, WAYS_TO_REST, cell_types, lineage, sequenced, with_counts
-from truth import QUICK, assert_draws_the_tree, drawn_share, forward, note, scvelo_steady_state, snapshot
+from truth import QUICK, assert_draws_the_tree, drawn_share, forward, note, scvelo_steady_state, shape, snapshot
 
 import flowartist_sc as fa
 
@@ -101,6 +101,7 @@ def test_contradicted_velocities_keep_their_arrows_and_lose_their_lines(unfitted
     finally:
         sc.settings.logfile = before
     assert forward(adata) < -0.85
+    assert shape(adata) > 0.9
     assert drawn_share(adata) < 0.05
     for text in (log.getvalue(), note(adata)):
         assert "counts contradict" in text

@@ -42,8 +42,9 @@ def open_cells(path: Path, files: ExitStack) -> AnnData | None:
     if (suffix := path.suffix.lower()) == ".loom":
         return None
     root: Any = files.enter_context(h5py.File(path)) if suffix == ".h5ad" else zarr.open_group(path, mode="r")
+    frames = (root[slot] for slot in ("obs", "var", "raw/var") if slot in root)
     if root.attrs.get("encoding-type") != "anndata" or any(
-        "_index" in root[slot].attrs["column-order"] for slot in ("obs", "var")
+        "_index" in frame.attrs.get("column-order", ["_index"]) for frame in frames
     ):
         return None
     layers = {key: _on_disk(root["layers"][key]) for key in root.get("layers", ())}

@@ -90,6 +90,9 @@ def flow_trends(
     weights, span = {"": np.ones(adata.n_obs)}, 2 * np.pi if cycle else 1
     if cycle:
         labels, position = (read_answer(adata, keys, item, "flow_cycles") for item in ("cycle", "phase"))
+        if labels.isna().all():
+            msg = "`tl.flow_cycles` found no cycle among these cells. Leave out `cycle` to draw along time."
+            raise ValueError(msg)
         check_choice("cycle", cycle := "cycle 1" if cycle is True else cycle, labels.cat.categories.tolist())
         weights = {"": (labels == cycle).to_numpy(float)}
     else:

@@ -114,5 +114,7 @@ def flow_compare(
                 flow.positions[cells], np.arange(min(MAP_NEIGHBORS, known.sum())) + 1
             )[1]
             difference[cells] = found.difference[known][nearest].mean(axis=1)
+    if table["pvalue"].isna().all():
+        warn(f"The conditions in `obs[{key!r}]` share no states, so their flows cannot be compared.")
     write_column(adata.obs, keys.of("difference"), difference)
     return table

@@ -137,7 +137,7 @@ def flow_fates(
         chosen = [str(end) for end in dict.fromkeys(np.atleast_1d(ends).tolist())]
         known = [] if groups is None else groups.categories.astype(str).tolist()
         if groups is None or not chosen or set(chosen) - set(known):
-            msg = f"`ends={chosen}` must be groups of `groupby` (found {known})."
+            msg = f"`ends={chosen}` must be groups of `groupby` (found {known}). Pass the column that holds them."
             raise ValueError(msg)
         absorbing = named_ends(skeleton, time, np.append(pd.Index(chosen).get_indexer(known), -1)[groups.codes])
         if idle := [name for label, name in enumerate(chosen) if not np.isfinite(time[absorbing == label]).any()]:

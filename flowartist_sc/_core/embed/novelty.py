@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 
 from ..compute.arrays import edge_matrix, exact_product, norm
 from ..compute.runtime import Runtime
@@ -17,6 +18,7 @@ from .model import Model
 
 UNUSUAL = 0.99  # novelty is measured against this quantile of the reference's own cells
 GROUP_CELLS, LABEL_CELLS = 30, 15
+LABEL_REACH = 2  # in distances to its own last neighbour
 MOST_GROUPS = 500
 
 
@@ -38,11 +40,17 @@ def at_reference_depth(model: Model, view: View, reduction: Reduction, sample: N
 
 
 def nearest_label(positions: NDArray, known: NDArray, labels: NDArray) -> tuple[NDArray, NDArray]:
-    """Return the commonest of the `labels` among the `known` cells nearest on the map, and its share."""
+    """Return the commonest of the `labels` among the `known` cells nearest on the map, and its share; -1 for none.
+
+    A known cell has no vote on a position that is much farther from it than its own neighbours are.
+    """
     known, labels = known[labels >= 0], labels[labels >= 0]
-    found = labels[nearest(positions, known, min(LABEL_CELLS, len(known))).neighbors]
-    agreeing = (found[:, :, None] == found[:, None]).mean(axis=2)
-    return found[np.arange(len(found)), agreeing.argmax(axis=1)], agreeing.max(axis=1)
+    tree, ranks = KDTree(known), np.arange(min(LABEL_CELLS, len(known))) + 1
+    distances, voters = tree.query(positions, ranks)
+    votes = distances <= LABEL_REACH * tree.query(known, ranks[-1:])[0][voters, 0]
+    found = labels[voters]
+    agreeing = ((found[:, :, None] == found[:, None]) & votes[:, None]).mean(axis=2)
+    return np.where(votes.any(axis=1), found[np.arange(len(found)), agreeing.argmax(axis=1)], -1), agreeing.max(axis=1)
 
 
 def extra_noise(reductions: Mapping[View, Reduction], values: Mapping[View, Values]) -> float:

@@ -23,6 +23,7 @@ PATCH_CELLS = 12  # of the rarer condition
 MOST_PATCHES = 60
 TANGENT_CELLS = 40
 N_PERMUTATIONS = 999
+NOISE_ALLOWANCE = 3  # or chance would mark a few patches of every map
 
 
 class Comparison(NamedTuple):
@@ -124,7 +125,9 @@ def compare(
     own = np.array([side @ dot(rates, rates) for side in sides])
     first, second = divide(dot(sums, sums) - own, counts * (counts - 1))
     shared = divide(dot(sums[0], sums[1]), counts.prod(axis=0))
-    difference = np.sqrt(divide(first + second - 2 * shared, 2 * (first + second) * (first + second > 0)).clip(0, 1))
+    noise = divide(divide(own, counts) - [first, second], counts).sum(axis=0)  # of the gap between the two means
+    excess = first + second - 2 * shared - NOISE_ALLOWANCE * noise
+    difference = np.sqrt(divide(excess, 2 * (first + second) * (first + second > 0)).clip(0, 1))
 
     weights = meet * counts.prod(axis=0) / counts.sum(axis=0)
     first, second, shared = max(weights @ first, 0), max(weights @ second, 0), weights @ shared

@@ -65,7 +65,9 @@ def _edge_flow(cell_graph: CellGraph, anchors: Anchors, edges: Edges, motion: ND
     if splicing is None:
         return flow
     headings = membership(anchors.home[splicing.fitted], len(motion)) @ splicing.model.heading(splicing.remainder)
-    return flow + COUNTS_WEIGHT * along(cell_graph.spliced_positions, headings)
+    counted = along(cell_graph.spliced_positions, headings)
+    # Velocities that the counts contradict have no say, or the two would cancel and leave noise to shape the map.
+    return np.interp(np.mean(flow * counted), [-0.3, 0], [0, 1]) * flow + COUNTS_WEIGHT * counted
 
 
 def anchor_course(

@@ -45,8 +45,8 @@ def arrow_drivers(
     rates = divide(rates, np.sqrt(np.mean(rates**2, axis=0)) + 0.1 * np.sqrt(np.mean(rates**2))) * data.flow_genes
     weights = np.asarray(flow.confidence)[centers]
     carried = np.maximum(weights @ (changes * rates), 0)
-    direction = np.sign(weights @ (changes * np.maximum(changes * rates, 0)))
-    return direction * divide(carried, carried.sum()), divide(weights @ changes, weights.sum())
+    change = divide(weights @ changes, weights.sum())
+    return np.sign(change) * divide(carried, carried.sum()), change
 
 
 def fate_drivers(

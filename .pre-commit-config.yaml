@@ -1,0 +1,7 @@
+# The hooks use the tools of the `lint` extra, so that they agree with CI.
+repos:
+  - repo: local
+    hooks:
+      - { id: ruff-check, name: ruff check, entry: ruff check --fix, language: system, types_or: [python, pyi, jupyter] }
+      - { id: ruff-format, name: ruff format, entry: ruff format, language: system, types_or: [python, pyi, jupyter] }
+      - { id: mypy, name: mypy, entry: mypy, language: system, types: [python], pass_filenames: false }
