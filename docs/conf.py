@@ -1,8 +1,8 @@
 """Build the site from the repository's root: `sphinx-build -W -c docs . site`."""
 
-from importlib.metadata import version
+from importlib import metadata
 
-project, release = "flowartist_sc", version("flowartist-sc")
+project, release = "flowartist_sc", metadata.version("flowartist-sc")
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "docs/index"
 include_patterns = ["*.md", "docs/*.md", "docs/*.rst", "notebooks/*.md", "notebooks/*.ipynb"]

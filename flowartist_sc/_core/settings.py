@@ -70,8 +70,9 @@ class Settings:
         return self.n_steps or int(180 * (1 + 3 * elongation) * max(1, n_cells / 12_000) ** 0.5)
 
     def repulsion_for(self, n_cells: int, elongation: float = 0) -> float:
-        """Thin trajectories bead up without repulsion. Many cells swell under it, until branches run together."""
-        by_size = min(0.62 + 0.5 * elongation, max(0.3, (5000 / n_cells) ** 0.75))
+        """Few cells and thin trajectories bead up without repulsion. Many cells swell under it, until branches meet."""
+        most = max(0.62 + 0.5 * elongation, min(1, 220 / n_cells))
+        by_size = min(most, max(0.3, (5000 / n_cells) ** 0.75))
         return by_size if self.repulsion is None else self.repulsion
 
     def raised_sizes(self) -> list[str]:

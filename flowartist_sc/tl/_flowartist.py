@@ -248,7 +248,7 @@ def flow_field(
     adata
         As for `tl.flowartist`.
     basis
-        The layout in `obsm`, with or without its leading "X_", in any units. It stays as it is.
+        The layout in `obsm`, with or without its leading `X_`, in any units. It stays as it is.
     n_components
         How many of its columns to use: 2 or 3. By default all of a 3-D layout, and otherwise the first two.
     vkey, xkey, use_rep, neighbors_key, gene_subset, counts, audit, n_neighbors, random_state, device, copy
